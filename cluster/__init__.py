@@ -1,0 +1,1 @@
+"""Where things run: settings, Ray, storage, and MLflow's runs and registry."""

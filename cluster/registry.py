@@ -1,0 +1,178 @@
+"""Versions of models in MLflow's registry, and what `NAME`, `NAME@alias` and `NAME/3` mean."""
+
+import importlib.metadata
+import re
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from cluster import settings, tracking
+from kallos import bundle
+from kallos.errors import Refusal
+
+CHAMPION = "champion"
+_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
+_REFERENCE = re.compile(rf"(?P<name>{_NAME})(?:@(?P<alias>[\w-]+)|/(?P<version>\d+))?")
+_MODEL_FOLDER = "model"
+_BUNDLE_IN_MODEL = "artifacts/bundle"
+_LIBRARIES = ("torch", "timm", "transformers", "safetensors", "pillow", "pi-heif", "pydantic")
+
+
+@dataclass(frozen=True)
+class Version:
+    name: str
+    number: str
+    run_id: str
+    source: str
+
+    @classmethod
+    def of(cls, found: Any) -> "Version":
+        return cls(found.name, str(found.version), found.run_id, found.source)
+
+    def __str__(self) -> str:
+        return f"{self.name}/{self.number}"
+
+    def bundle(self) -> Path:
+        """A folder on this machine. Never `pyfunc.load_model`, which would run stored code."""
+        address = f"{self.source}/{_BUNDLE_IN_MODEL}"
+        return Path(address) if Path(address).is_absolute() else self._download(address)
+
+    def _download(self, address: str) -> Path:
+        cache = settings.home() / "models"
+        cache.mkdir(exist_ok=True)
+        folder = cache / f"{self.run_id}-{self.name}-{self.number}"
+        with FileLock(f"{folder}.lock"):
+            if not folder.exists():
+                settings.keep_libraries_private()
+                from mlflow.artifacts import download_artifacts
+
+                with tempfile.TemporaryDirectory(dir=cache) as draft:
+                    uri = settings.tracking_uri()
+                    Path(download_artifacts(address, dst_path=draft, tracking_uri=uri)).rename(
+                        folder
+                    )
+        return folder
+
+
+def check_name(name: str, what: str = "A model's name") -> None:
+    if not re.fullmatch(_NAME, name):
+        raise Refusal(
+            f"{what} is up to 100 letters, digits, dots, dashes and underscores, "
+            f"starting with a letter or digit. {name!r} is not."
+        )
+
+
+def is_folder_reference(reference: str) -> bool:
+    """A folder of images that shares a model's name does not hide the model."""
+    return bundle.is_bundle(Path(reference)) or not _REFERENCE.fullmatch(reference)
+
+
+def bundle_of(reference: str) -> Path:
+    if not is_folder_reference(reference):
+        return resolve(reference).bundle()
+    folder = Path(reference).absolute()
+    bundle.read_card(folder)
+    return folder
+
+
+def resolve(reference: str) -> Version:
+    from mlflow.exceptions import MlflowException
+
+    parts = _REFERENCE.fullmatch(reference)
+    assert parts, "folders are told apart before this"
+    name, alias = parts["name"], parts["alias"] or CHAMPION
+    aliases = aliases_of(name)
+    if aliases is None:
+        known = ", ".join(model.name for model in tracking.client().search_registered_models())
+        raise Refusal(
+            f"There is no model or bundle folder named {name!r}. "
+            + (f"The models are {known}." if known else "No model has been trained yet.")
+        )
+    number = parts["version"] or aliases.get(alias)
+    if number is None:
+        raise Refusal(f"The model {name} has no alias {alias!r}.")
+    try:
+        return Version.of(tracking.client().get_model_version(name, number))
+    except MlflowException as error:
+        if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+            raise
+        raise Refusal(f"The model {name} has no version {number}.") from error
+
+
+def aliases_of(name: str) -> dict[str, str] | None:
+    """Version numbers by alias, or None if there is no such model."""
+    client = tracking.client()
+    from mlflow.exceptions import MlflowException
+
+    try:
+        aliases = client.get_registered_model(name).aliases
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return None
+    return {alias: str(number) for alias, number in aliases.items()}
+
+
+def crown(version: Version) -> None:
+    tracking.client().set_registered_model_alias(version.name, CHAMPION, version.number)
+
+
+def version_from(name: str, run_id: str) -> Version | None:
+    found = tracking.client().search_model_versions(f"run_id = '{run_id}'")
+    return next((Version.of(version) for version in found if version.name == name), None)
+
+
+def register(folder: Path, run_id: str) -> Version:
+    """Store the bundle with its run, as a new version of the model that it names."""
+    client = tracking.client()
+    import mlflow
+
+    assert folder.name == "bundle", "MLflow stores the folder under its own name"
+    card = bundle.read_card(folder)
+    with tempfile.TemporaryDirectory() as scratch:
+        mlflow.pyfunc.save_model(
+            Path(scratch, _MODEL_FOLDER),
+            python_model=str(Path(__file__).with_name("pyfunc_model.py")),
+            artifacts={"bundle": str(folder)},
+            # Kallos is left out: an installer would look that name up in a public index.
+            pip_requirements=[f"{name}=={importlib.metadata.version(name)}" for name in _LIBRARIES],
+        )
+        client.log_artifacts(run_id, str(Path(scratch, _MODEL_FOLDER)), _MODEL_FOLDER)
+    if aliases_of(card.name) is None:
+        client.create_registered_model(card.name)
+    source = f"{client.get_run(run_id).info.artifact_uri}/{_MODEL_FOLDER}"
+    created = client.create_model_version(card.name, source, run_id, tags={"task": card.task})
+    stamp(version := Version.of(created), card)
+    return version
+
+
+def stamp(version: Version, card: bundle.Card) -> None:
+    """Write the version's number into its stored bundle, so that any copy names it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        card.model_copy(update={"version": version.number}).write(Path(scratch))
+        stored_at = f"{_MODEL_FOLDER}/{_BUNDLE_IN_MODEL}"
+        tracking.client().log_artifact(version.run_id, str(Path(scratch, bundle.CARD)), stored_at)
+
+
+def listing() -> list[dict[str, Any]]:
+    client = tracking.client()
+    rows = []
+    for model in client.search_registered_models():
+        versions = client.search_model_versions(f"name = '{model.name}'")
+        for found in sorted(versions, key=lambda version: int(version.version)):
+            number = str(found.version)
+            run = client.get_run(found.run_id).data if found.run_id else None
+            rows.append(
+                {
+                    "name": model.name,
+                    "version": number,
+                    "aliases": [alias for alias, at in model.aliases.items() if str(at) == number],
+                    "recipe": run.tags.get("recipe") if run else None,
+                    "result": run.tags.get("result") if run else None,
+                    "run_id": found.run_id,
+                }
+            )
+    return rows

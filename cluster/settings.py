@@ -1,0 +1,55 @@
+"""The environment variables that say where things are."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+from cluster.storage import Location
+
+
+def home() -> Path:
+    folder = Path(os.environ.get("KALLOS_HOME") or platformdirs.user_data_dir("kallos"))
+    folder = folder.expanduser().absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def storage() -> Location:
+    return Location.of(os.environ.get("KALLOS_STORAGE") or home() / "storage")
+
+
+def tracking_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home() / 'mlflow.db'}"
+
+
+def has_tracking_server() -> bool:
+    return not tracking_uri().startswith(("sqlite:", "file:", "/", "."))
+
+
+def ray_address() -> str | None:
+    address = os.environ.get("RAY_ADDRESS")
+    return None if address in (None, "", "local") else address
+
+
+def api_key() -> str | None:
+    return os.environ.get("KALLOS_API_KEY") or None
+
+
+def for_workers() -> dict[str, str]:
+    """The settings, for Ray processes that reach storage and the registry by themselves."""
+    return {"KALLOS_STORAGE": storage().uri, "MLFLOW_TRACKING_URI": tracking_uri()}
+
+
+def keep_libraries_private() -> None:
+    """Turn off what Ray and MLflow send out by default. They read these when imported."""
+    os.environ.update(
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+        MLFLOW_DISABLE_TELEMETRY="true",
+        MLFLOW_MODEL_CATALOG_URI="",
+        HF_HUB_DISABLE_TELEMETRY="1",
+    )
+    if ray_address() is None:
+        # Otherwise Ray swaps loopback for the LAN's address and listens on every interface.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"

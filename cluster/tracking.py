@@ -1,0 +1,130 @@
+"""MLflow runs."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import math
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock
+from PIL import Image
+
+from cluster import settings
+from kallos.errors import Refusal
+from kallos.metrics import Metrics, flatten
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+_MOST_METRICS_A_CALL = 1000
+
+
+def client() -> MlflowClient:
+    return _client(settings.tracking_uri())
+
+
+@functools.cache
+def _client(uri: str) -> MlflowClient:
+    settings.keep_libraries_private()
+    import mlflow
+    import requests
+
+    if uri.startswith("http"):
+        # MLflow would retry for minutes, which suits an outage but not a mistyped address.
+        try:
+            requests.head(uri, timeout=10)
+        except requests.exceptions.SSLError:
+            pass  # It answers. MLflow has its own settings for certificates.
+        except requests.RequestException as error:
+            raise Refusal(f"The MLflow server at {uri} cannot be reached.") from error
+    mlflow.set_tracking_uri(uri)
+    # Two commands must not create the embedded store's tables at once.
+    with FileLock(settings.home() / "mlflow.lock"):
+        return mlflow.MlflowClient(uri, uri)
+
+
+class Run:
+    def __init__(self, run_id: str) -> None:
+        self.id = run_id
+        self._unsent: list[Any] = []
+
+    @classmethod
+    def create(cls, experiment: str, name: str, parent: str | None = None) -> Run:
+        tags = {"mlflow.parentRunId": parent} if parent else {}
+        run = client().create_run(_experiment_id(experiment), tags=tags, run_name=name)
+        return cls(run.info.run_id)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """End the run with the status that it earned."""
+        client().update_run(self.id, status="RUNNING")
+        try:
+            yield
+        except BaseException as error:
+            self.end("FAILED" if isinstance(error, Exception) else "KILLED")
+            raise
+        self.end("FINISHED")
+
+    def end(self, status: str) -> None:
+        self._send_metrics()
+        client().set_terminated(self.id, status)
+
+    def log_params(self, params: dict[str, Any]) -> None:
+        from mlflow.entities import Param
+
+        listed = [Param(key, str(value)) for key, value in flatten(params).items()]
+        client().log_batch(self.id, params=listed)
+
+    def set_tags(self, tags: dict[str, Any]) -> None:
+        for key, value in tags.items():
+            client().set_tag(self.id, key, value)
+
+    def log_metrics(self, metrics: Metrics, step: int = 0) -> None:
+        """Never raises: what MLflow does not take now is sent with the next."""
+        from mlflow.entities import Metric
+
+        now = int(time.time() * 1000)
+        self._unsent += [
+            Metric(_metric_name(name), float(value), now, step)
+            for name, value in flatten(metrics).items()
+            if math.isfinite(value)
+        ]
+        self._send_metrics()
+
+    def log_document(self, name: str, document: dict[str, Any]) -> None:
+        client().log_dict(self.id, document, name)
+
+    def log_pictures(self, pictures: dict[str, Image.Image]) -> None:
+        for name, picture in pictures.items():
+            client().log_image(self.id, picture, artifact_file=f"plots/{name}.png")
+
+    def _send_metrics(self) -> None:
+        from mlflow.exceptions import MlflowException
+
+        try:
+            while self._unsent:
+                client().log_batch(self.id, metrics=self._unsent[:_MOST_METRICS_A_CALL])
+                del self._unsent[:_MOST_METRICS_A_CALL]
+        except MlflowException:
+            logging.getLogger(__name__).exception("MLflow did not take the metrics")
+
+
+def _metric_name(name: str) -> str:
+    """Attributes are named by users, and MLflow allows few characters."""
+    return "".join(letter if letter.isalnum() or letter in "/_- " else "_" for letter in name)
+
+
+def _experiment_id(name: str) -> str:
+    if found := client().get_experiment_by_name(name):
+        if found.lifecycle_stage == "deleted":
+            raise Refusal(f"The MLflow experiment {name!r} was deleted. Restore it, or rename.")
+        return found.experiment_id
+    storage = settings.storage()
+    # A server could not read a folder on this machine, so it chooses a place itself.
+    server_chooses = settings.has_tracking_server() and storage.is_local
+    location = None if server_chooses else (storage / "artifacts" / name).uri
+    return client().create_experiment(name, artifact_location=location)

@@ -1,0 +1,115 @@
+"""A trained model as data: JSON and safetensors, with no pickle and no code. It needs no torch
+to describe, and no network to load."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel, ValidationError
+
+from kallos.errors import Refusal, check_format_version
+from kallos.origin import Origin
+from kallos.preprocessing import Preprocessing
+
+if TYPE_CHECKING:
+    from kallos.task import Task
+
+FORMAT_VERSION = 1
+CARD = "bundle.json"
+_WEIGHTS = "weights.safetensors"
+_SEEN = "seen.json"
+_DOCUMENTS = "documents"
+
+
+class Card(BaseModel):
+    format_version: int = FORMAT_VERSION
+    name: str
+    # Set once the bundle is registered.
+    version: str | None = None
+    task: str
+    settings: dict[str, Any]
+    preprocessing: Preprocessing
+    # For people to read: the recipe, the data's fingerprint and the like. Loading ignores it.
+    provenance: dict[str, Any] = {}
+
+    def write(self, folder: Path) -> None:
+        (folder / CARD).write_text(self.model_dump_json(indent=2), encoding="utf-8")
+
+
+class Seen(BaseModel):
+    """The rows that a model or its parts trained on, as `marks`."""
+
+    rated: set[str] = set()
+    pixels_only: set[str] = set()
+
+    def __or__(self, other: Seen) -> Seen:
+        return Seen(
+            rated=self.rated | other.rated, pixels_only=self.pixels_only | other.pixels_only
+        )
+
+
+def marks(content_hash: str, dpchallenge_id: str | None) -> set[str]:
+    """What a row is recognised by. AVA and DPC-Captions hold one photo as different files."""
+    return {content_hash[:16]} | ({f"dpchallenge:{dpchallenge_id}"} if dpchallenge_id else set())
+
+
+def save(task: Task, folder: Path, name: str, seen: Seen, provenance: dict[str, Any]) -> None:
+    from safetensors.torch import save_file
+
+    (folder / _DOCUMENTS).mkdir(parents=True)
+    weights = {key: value.cpu().contiguous() for key, value in task.state_dict().items()}
+    save_file(weights, folder / _WEIGHTS)
+    for key, document in task.documents.items():
+        (folder / _DOCUMENTS / f"{key}.json").write_text(json.dumps(document), encoding="utf-8")
+    listed = {kind: sorted(found) for kind, found in seen}
+    (folder / _SEEN).write_text(json.dumps(listed), encoding="utf-8")
+    Card(
+        name=name,
+        task=task.family,
+        settings=task.settings.model_dump(mode="json"),
+        preprocessing=task.preprocessing,
+        provenance=provenance,
+    ).write(folder)
+
+
+def is_bundle(folder: Path) -> bool:
+    return (folder / CARD).is_file()
+
+
+def read_card(folder: Path) -> Card:
+    if not is_bundle(folder):
+        raise Refusal(f"{folder} is not a Kallos bundle: it has no {CARD}.")
+    try:
+        fields = json.loads((folder / CARD).read_bytes())
+        check_format_version(f"The bundle {folder}", fields.get("format_version"), FORMAT_VERSION)
+        return Card.model_validate(fields)
+    except (json.JSONDecodeError, ValidationError) as error:
+        raise Refusal(f"The bundle {folder} has a damaged {CARD}: {error}") from error
+
+
+def read_seen(folder: Path) -> Seen:
+    return Seen.model_validate_json((folder / _SEEN).read_bytes())
+
+
+def load_task(folder: Path) -> Task:
+    """The task on the CPU, ready to predict."""
+    import torch
+    from safetensors import SafetensorError
+    from safetensors.torch import load_file
+
+    from kallos.task import build_task
+
+    card = read_card(folder)
+    try:
+        files = (folder / _DOCUMENTS).glob("[!.]*.json")
+        origin = Origin({file.stem: json.loads(file.read_bytes()) for file in files})
+        # The first, random weights must not use up the caller's random numbers.
+        with torch.random.fork_rng(devices=[]):
+            task = build_task(card.task, card.settings, origin)
+        task.load_state_dict(load_file(folder / _WEIGHTS))
+    except (FileNotFoundError, KeyError, json.JSONDecodeError, SafetensorError) as error:
+        raise Refusal(f"The bundle {folder} is incomplete or damaged: {error}") from error
+    task.preprocessing = card.preprocessing
+    return task.eval()

@@ -1,0 +1,1 @@
+"""Pretrained encoders behind one interface each for images and for text."""

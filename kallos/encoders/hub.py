@@ -1,0 +1,37 @@
+"""Fetching pretrained parts, and describing them so that a bundle can rebuild them offline."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from kallos.errors import Refusal
+
+
+@contextlib.contextmanager
+def fetching(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Refusal:
+        raise
+    except (OSError, RuntimeError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise Refusal(f"The pretrained model {name!r} could not be loaded: {cause}") from error
+
+
+def describe_config(config: Any) -> dict[str, Any]:
+    fields = json.loads(config.to_json_string(use_diff=False))
+    # The name may be a path on the machine that trained.
+    return {key: value for key, value in fields.items() if key != "_name_or_path"}
+
+
+def rebuild_config(fields: dict[str, Any]) -> Any:
+    from transformers import AutoConfig
+
+    return AutoConfig.for_model(**fields)
+
+
+def refuse_missing_weights(name: str, missing: list[str]) -> None:
+    """transformers fills in absent weights at random, and only logs it."""
+    if missing:
+        raise Refusal(f"The pretrained model {name!r} has no weights for {sorted(missing)[0]}.")

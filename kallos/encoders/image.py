@@ -1,0 +1,165 @@
+"""Any timm or transformers image encoder that yields a feature map or tokens."""
+
+import inspect
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from kallos.encoders import hub
+from kallos.origin import Origin
+
+_TIMM = "timm/"
+_DOCUMENT = "image_encoder"
+
+
+class Encoding(NamedTuple):
+    # Up to four maps [B, C, H, W], from early to late.
+    stages: list[Tensor]
+    # The output map [B, C, H, W].
+    grid: Tensor
+    # The encoder's own summary [B, C], else the map's mean.
+    pooled: Tensor
+
+
+class Normalise(nn.Module):
+    """uint8 [B, S, S, 3] to standardised floats [B, 3, S, S]."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.register_buffer("mean", 255 * torch.tensor(mean).view(3, 1, 1), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(std).view(3, 1, 1), persistent=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return (pixels.permute(0, 3, 1, 2) - self.mean) / self.std
+
+
+class ImageEncoder(nn.Module, ABC):
+    def __init__(self, network: nn.Module, description: dict[str, Any], size: int) -> None:
+        super().__init__()
+        self.network = network
+        self.description = description
+        self.size = size
+        self.normalise = Normalise(description["mean"], description["std"])
+        with torch.no_grad():
+            probe = self.eval()(torch.zeros(1, size, size, 3))
+        self.stage_widths = [stage.shape[1] for stage in probe.stages]
+        self.width, self.grid_side = probe.grid.shape[1:3]
+        self.pooled_width = probe.pooled.shape[1]
+
+    @abstractmethod
+    def forward(self, pixels: Tensor) -> Encoding:
+        """From pixels [B, S, S, 3] on 0 to 255."""
+
+
+def image_encoder(
+    origin: Origin, name: str, size: int, pretrained: bool = True, stride: int | None = None
+) -> ImageEncoder:
+    """`name` is `timm/...`, or a transformers hub name or folder.
+
+    With `stride`, a timm network is cut after its last map that is no coarser.
+    """
+    with hub.fetching(name):
+        if name.startswith(_TIMM):
+            return _TimmEncoder(origin, name.removeprefix(_TIMM), size, pretrained, stride)
+        return _TransformersEncoder(origin, name, size, pretrained)
+
+
+class _TimmEncoder(ImageEncoder):
+    def __init__(
+        self, origin: Origin, name: str, size: int, pretrained: bool, stride: int | None
+    ) -> None:
+        import timm
+
+        description = origin.document(_DOCUMENT, lambda: _describe_timm(name, size, stride))
+        network = timm.create_model(
+            name if origin.is_new else description["architecture"],
+            pretrained=pretrained and origin.is_new,
+            features_only=True,
+            **description["options"],
+        )
+        super().__init__(network, description, size)
+
+    def forward(self, pixels: Tensor) -> Encoding:
+        maps = self.network(self.normalise(pixels))
+        if getattr(self.network, "output_fmt", None) == "NHWC":
+            maps = [channels_last.permute(0, 3, 1, 2) for channels_last in maps]
+        return Encoding(maps, maps[-1], maps[-1].mean(dim=(2, 3)))
+
+
+def _describe_timm(name: str, size: int, stride: int | None) -> dict[str, Any]:
+    import timm
+
+    outline = timm.create_model(name, features_only=True)
+    config, stages = outline.pretrained_cfg, outline.feature_info
+    indices = [
+        index
+        for index, reduction in zip(stages.out_indices, stages.reduction(), strict=True)
+        if stride is None or reduction <= stride
+    ]
+    sized = {"img_size": size} if config.get("fixed_input_size") else {}
+    return {
+        "architecture": name.partition(".")[0],
+        "options": {"out_indices": indices[-4:]} | sized,
+        "mean": config["mean"],
+        "std": config["std"],
+    }
+
+
+class _TransformersEncoder(ImageEncoder):
+    def __init__(self, origin: Origin, name: str, size: int, pretrained: bool) -> None:
+        from transformers import AutoConfig, AutoModel, ImageProcessingMixin
+
+        network, missing = None, []
+        if origin.is_new:
+            config = AutoConfig.from_pretrained(name)
+            config = getattr(config, "vision_config", config)
+            if pretrained:
+                network, report = AutoModel.from_pretrained(
+                    name, config=config, dtype=torch.float32, output_loading_info=True
+                )
+                missing = list(report["missing_keys"])
+                hub.refuse_missing_weights(name, [key for key in missing if "pooler" not in key])
+
+        def describe() -> dict[str, Any]:
+            processor, _ = ImageProcessingMixin.get_image_processor_dict(name)
+            return {
+                "config": hub.describe_config(config),
+                "mean": processor["image_mean"],
+                "std": processor["image_std"],
+                "has_pooler": not missing,
+            }
+
+        description = origin.document(_DOCUMENT, describe)
+        if network is None:
+            config = hub.rebuild_config(description["config"])
+            network = AutoModel.from_config(config, dtype=torch.float32)
+        resizable = "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
+        self.options = {"interpolate_pos_encoding": True} if resizable else {}
+        super().__init__(network, description, size)
+
+    def forward(self, pixels: Tensor) -> Encoding:
+        output = self.network(self.normalise(pixels), output_hidden_states=True, **self.options)
+        depth = len(output.hidden_states) - 1
+        layers = sorted({math.ceil(depth * quarter / 4) for quarter in (1, 2, 3, 4)})
+        grid = _as_map(output.last_hidden_state)
+        pooled = getattr(output, "pooler_output", None) if self.description["has_pooler"] else None
+        return Encoding(
+            [_as_map(output.hidden_states[layer]) for layer in layers],
+            grid,
+            grid.mean(dim=(2, 3)) if pooled is None else pooled.flatten(1),
+        )
+
+
+def _as_map(features: Tensor) -> Tensor:
+    if features.ndim == 4:
+        return features
+    # Class and register tokens come first, and are fewer than would fill a larger square.
+    side = math.isqrt(features.shape[1])
+    return features[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))

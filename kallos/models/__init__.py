@@ -1,0 +1,1 @@
+"""One folder a model family. Each names its task `TASK`."""

@@ -1,0 +1,51 @@
+"""NIMA (Talebi and Milanfar 2018): a fine-tuned CNN, average pooling, dropout, a linear layer."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from pydantic import Field
+from torch import Tensor, nn
+
+from kallos.encoders.image import image_encoder
+from kallos.origin import Origin
+from kallos.preprocessing import Preprocessing
+from kallos.rows import Rows, stable_fractions
+from kallos.scoring import ScoringTask, rating_head
+from kallos.settings import Settings, TrainSettings
+
+
+class NimaSettings(Settings):
+    encoder: str = "timm/resnet50.a1_in1k"
+    pretrained: bool = True
+    image_size: int = Field(224, ge=32)
+    dropout: float = Field(0.5, ge=0, lt=1)
+    # Mirror half of the training images. Crops and colour changes would alter what was rated.
+    flip: bool = True
+
+
+class Nima(ScoringTask):
+    settings_type = NimaSettings
+
+    def __init__(self, settings: NimaSettings, origin: Origin) -> None:
+        super().__init__(settings, origin)
+        self.preprocessing = Preprocessing(image_sizes={"pixels": settings.image_size})
+        self.encoder = image_encoder(
+            origin, settings.encoder, settings.image_size, settings.pretrained
+        )
+        self.head = rating_head(self.encoder.width, self.target.width, settings.dropout)
+
+    def rate(self, rows: Rows) -> Tensor:
+        grid = self.encoder(self.tensor(rows["pixels"])).grid
+        return self.rating_scale(self.head(grid.mean(dim=(2, 3))))
+
+    def augment(self, rows: Rows, settings: TrainSettings) -> Rows:
+        if not self.settings.flip:
+            return rows
+        mirrored = (stable_fractions(rows["seed"], "flip") < 0.5)[:, None, None, None]
+        return rows | {"pixels": np.where(mirrored, rows["pixels"][:, :, ::-1], rows["pixels"])}
+
+    def encoder_parameters(self) -> Iterable[nn.Parameter]:
+        return self.encoder.parameters()
+
+
+TASK = Nima

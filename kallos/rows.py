@@ -1,0 +1,51 @@
+"""Rows: a batch as named arrays, the form in which data reaches every task.
+
+| Column         | Shape        | Meaning                                               |
+|----------------|--------------|-------------------------------------------------------|
+| `key`          | [B]          | 63 bits of the content hash                           |
+| `group`        | [B]          | 63 bits of the group's hash, else the key             |
+| `seed`         | [B]          | Seeds the row's own random choices                    |
+| `pixels`       | [B, S, S, 3] | uint8                                                 |
+| `comments`     | [B]          | The cleaned comments, one a line                      |
+| `scores`       | [B, A]       | Mean ratings, one column an attribute; NaN if unrated |
+| `distribution` | [B, K]       | The share of votes in each bin                        |
+"""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+Rows = dict[str, np.ndarray]
+
+
+def count(rows: Rows) -> int:
+    return len(next(iter(rows.values())))
+
+
+def take(rows: Rows, selection: np.ndarray | slice) -> Rows:
+    return {name: column[selection] for name, column in rows.items()}
+
+
+def concatenate(batches: Sequence[Rows]) -> Rows:
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def stack(single_rows: Sequence[dict[str, Any]]) -> Rows:
+    return {name: column([row[name] for row in single_rows]) for name in single_rows[0]}
+
+
+def column(values: Sequence[Any]) -> np.ndarray:
+    # Fixed-width strings would silently cut a longer text assigned later.
+    return np.array(values, dtype=object if isinstance(values[0], str) else None)
+
+
+def stable_number(*parts: object) -> int:
+    """63 bits that depend on the parts alone, in any process."""
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8]) >> 1
+
+
+def stable_fractions(keys: Iterable[int], *purpose: object) -> np.ndarray:
+    """A number in [0, 1) for each key, independent between purposes."""
+    return np.array([stable_number(int(key), *purpose) / 2**63 for key in keys])

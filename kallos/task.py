@@ -1,0 +1,146 @@
+"""The interface between a model family and the one training loop."""
+
+import hashlib
+import importlib
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from kallos import preprocessing
+from kallos.errors import Refusal
+from kallos.metrics import Metrics
+from kallos.origin import Origin
+from kallos.preprocessing import Preprocessing
+from kallos.rows import Rows
+from kallos.settings import Settings, TrainSettings
+
+_FAMILIES = "kallos.models"
+
+
+class Precomputed(ABC):
+    """A column that frozen weights compute from the image alone, so it can be kept and reused."""
+
+    def __init__(self, name: str, network: nn.Module, image_size: int, variant: object) -> None:
+        self.name = name
+        self.network = network.requires_grad_(False).eval()
+        self.image_size = image_size
+        # Whatever else, beside the weights and the pixels, decides the values.
+        self.variant = variant
+
+    @property
+    def input_name(self) -> str:
+        return f"{self.name}_pixels"
+
+    @abstractmethod
+    def compute(self, pixels: Tensor) -> np.ndarray:
+        """One value a row, from uint8 [B, S, S, 3]."""
+
+    def to(self, device: str) -> "Precomputed":
+        self.network.to(device)
+        return self
+
+    def is_needed(self, rows: Rows) -> bool:
+        """Whether a caller's rows must pay for this column."""
+        return True
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        device = next(self.network.parameters()).device
+        self.network.eval()
+        with torch.no_grad():
+            return self.compute(torch.tensor(pixels, device=device))
+
+    def cache_key(self) -> str:
+        recipe = (type(self).__name__, self.variant, self.image_size, preprocessing.VERSION, "fp32")
+        digest = hashlib.sha256(repr(recipe).encode())
+        for weights in self.network.state_dict().values():
+            digest.update(weights.cpu().contiguous().numpy())
+        return digest.hexdigest()[:32]
+
+
+class Task(nn.Module, ABC):
+    """A model with its loss and its evaluation. A family's module names its task `TASK`."""
+
+    settings_type: ClassVar[type[Settings]]
+    selection_metric: ClassVar[str]
+    needs_validation: ClassVar[bool] = True
+    needs_comments: ClassVar[bool] = False
+    # Learning from a row's ratings or comments spoils it for testing. Pixels alone do not.
+    learns_from_people: ClassVar[bool] = True
+
+    preprocessing: Preprocessing
+
+    def __init__(self, settings: Any, origin: Origin) -> None:
+        super().__init__()
+        self.settings = settings
+        self.documents = origin.documents
+        self.precomputed: list[Precomputed] = []
+
+    @property
+    def family(self) -> str:
+        return type(self).__module__.removeprefix(f"{_FAMILIES}.").partition(".")[0]
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def tensor(self, values: np.ndarray) -> Tensor:
+        is_float = values.dtype.kind == "f"
+        return torch.tensor(values, dtype=torch.float32 if is_float else None, device=self.device)
+
+    @abstractmethod
+    def forward(self, rows: Rows) -> Tensor:
+        """Each row's loss [B]."""
+
+    @abstractmethod
+    def assess(self, rows: Rows) -> Rows:
+        """A few numbers a row, which `measure` turns into metrics once all rows are in."""
+
+    @abstractmethod
+    def measure(self, assessed: Rows) -> Metrics: ...
+
+    def baseline(self, assessed: Rows) -> Metrics:
+        """The metrics of a method that learns nothing."""
+        return {}
+
+    def fit(self, batches: Callable[[], Iterable[Rows]]) -> Metrics:
+        """Solve what needs no gradients, on `train`, once the precomputed columns exist."""
+        return {}
+
+    def augment(self, rows: Rows, settings: TrainSettings) -> Rows:
+        """Vary training rows. Chance comes from `rows["seed"]`, so any worker draws the same."""
+        return rows
+
+    def lengths(self, rows: Rows) -> np.ndarray | None:
+        """Where rows are padded to the longest: their lengths, so that like goes with like."""
+        return None
+
+    def encoder_parameters(self) -> Iterable[nn.Parameter]:
+        """Those that learn at `train.encoder_rate_factor`."""
+        return ()
+
+    def conclude(self, assessed: Rows) -> None:
+        """Learn from the best epoch's assessment of `val` what the bundle needs."""
+
+    def pictures(self, sample: Rows, assessed: Rows | None) -> dict[str, Image.Image]:
+        """What to show of a finished run, from a few rows and the assessment of `val`."""
+        return {}
+
+
+def task_type(family: str) -> type[Task]:
+    families = sorted(
+        module.name for module in pkgutil.iter_modules(importlib.import_module(_FAMILIES).__path__)
+    )
+    if family not in families:
+        raise Refusal(f"There is no task {family!r}. The tasks are {', '.join(families)}.")
+    return importlib.import_module(f"{_FAMILIES}.{family}").TASK
+
+
+def build_task(family: str, settings: dict[str, Any], origin: Origin) -> Task:
+    kind = task_type(family)
+    return kind(kind.settings_type.model_validate(settings), origin)

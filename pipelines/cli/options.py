@@ -1,0 +1,59 @@
+"""Arguments that several commands take."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from cluster.storage import Location
+from kallos.errors import Refusal
+from pipelines.ingest.listing import Format, IngestOptions
+
+Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
+Model = Annotated[str, Argument(help="NAME, NAME@alias, NAME/3 or a bundle folder.")]
+Data = Annotated[str, Option(help="A data set, or a table or folder to ingest first.")]
+Name = Annotated[str, Option(help="The model's name in the registry.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
+]
+RunName = Annotated[str | None, Option(help="Name the run. The same name resumes it.")]
+Workers = Annotated[int | None, Option(min=1, help="By default one a GPU, else one.")]
+
+SourceFormat = Annotated[Format | None, Option("--format", help="By default, table or folder.")]
+Images = Annotated[str | None, Option(help="The folder that the table's paths start from.")]
+Targets = Annotated[
+    str | None, Option("--target", metavar="A,B,C", help="The rating columns, `votes` or `none`.")
+]
+Scale = Annotated[
+    tuple[float, float] | None, Option(metavar="LOW HIGH", help="The ends of the rating scale.")
+]
+Columns = Annotated[
+    list[str] | None,
+    Option("--column", metavar="image=filename", help="Name one of the table's columns."),
+]
+Encoding = Annotated[str | None, Option(help="The table's text encoding, if not UTF-8.")]
+SheetName = Annotated[str | None, Option("--sheet", help="The workbook's sheet.")]
+
+
+def ingest_options(
+    source_format: Format | None,
+    images: str | None,
+    target: str | None,
+    scale: tuple[float, float] | None,
+    columns: list[str] | None,
+    encoding: str | None,
+    sheet: str | None,
+) -> IngestOptions:
+    if malformed := [pair for pair in columns or () if "=" not in pair]:
+        raise Refusal(f"--column takes ROLE=NAME, as in image=filename, not {malformed[0]!r}.")
+    renamed = dict(pair.split("=", 1) for pair in columns or ())
+    targets = tuple(target.split(",")) if target else ()
+    return IngestOptions(source_format, images, targets, scale, renamed, encoding, sheet)
+
+
+def output_file(path: str, option: str, *endings: str) -> Location:
+    """Checked before the work starts."""
+    file = Location.of(path)
+    if not file.name.lower().endswith(endings) or file.is_folder():
+        raise Refusal(f"{option} must name a file that ends in {' or '.join(endings)}.")
+    file.parent.check_writable()
+    return file

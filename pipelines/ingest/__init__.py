@@ -1,0 +1,1 @@
+"""From ratings and images, as people have them, to a data set."""

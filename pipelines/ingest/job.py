@@ -1,0 +1,185 @@
+"""The ingest job: list the source, decode every image once, split, and write."""
+
+import hashlib
+import json
+import uuid
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from cluster import parallel, settings
+from cluster.console import progress_bar, say
+from cluster.ray_session import ray_session
+from cluster.storage import Location
+from kallos import images
+from kallos.errors import Refusal
+from pipelines.files import find_images, read_image, relative_name
+from pipelines.ingest import shards
+from pipelines.ingest.listing import Entry, IngestOptions, Listing, Rejection
+from pipelines.ingest.splits import assign_splits
+from pipelines.ingest.table import read_table
+from training.dataset import DataSet, is_data_set
+
+_IMAGES_A_TASK = 64
+_CAUSES_SHOWN = 5
+
+
+def ingest(source: str, out: str, options: IngestOptions) -> DataSet:
+    destination = Location.of(out)
+    shards.check_destination(destination)
+    listing = list_source(Location.of(source), options)
+    return store(listing, destination)
+
+
+def store(listing: Listing, destination: Location) -> DataSet:
+    with ray_session():
+        check(listing)
+        destination.check_writable()
+        return _announced(listing, shards.write_data_set(listing, destination))
+
+
+def opener(data: str, options: IngestOptions) -> Callable[[], DataSet]:
+    """For DATA, which is a data set, or a table or folder to be ingested into storage.
+
+    The source is read now, so that its faults show before Ray starts. The result needs Ray.
+    """
+    location = Location.of(data)
+    if is_data_set(location):
+        if options != IngestOptions():
+            raise Refusal(f"{data} is already ingested, so the ingest options do not apply to it.")
+        dataset = DataSet.open(location)
+        return lambda: dataset
+    listing = list_source(location, options)
+
+    def ingest_once() -> DataSet:
+        check(listing)
+        folder = settings.storage() / "datasets" / _storage_name(listing)
+        if is_data_set(folder):
+            return _announced(listing, DataSet.open(folder))
+        folder.check_writable()
+        return _announced(listing, shards.write_data_set(listing, folder))
+
+    return ingest_once
+
+
+def list_source(source: Location, options: IngestOptions) -> Listing:
+    if options.scale and not options.scale[0] < options.scale[1]:
+        raise Refusal("--scale takes the lowest rating, then the highest.")
+    if not source.is_file() and not source.is_folder():
+        raise Refusal(f"{source} does not exist.")
+    kind = options.format or ("table" if source.is_file() else "folder")
+    if kind == "table":
+        if not source.is_file():
+            raise Refusal(f"{source} is a folder, not a table.")
+        listing = read_table(source, options)
+    else:
+        listing = _READERS[kind](source, options)
+    if not listing.entries:
+        refuse_if_too_many(listing)
+    return listing
+
+
+def check(listing: Listing, run: Callable = parallel.map_items) -> None:
+    """Decode and hash every image, set aside what fails, and give each entry its split."""
+    with_images = [entry for entry in listing.entries if entry.image]
+    chunks = [
+        [entry.image for entry in with_images[start : start + _IMAGES_A_TASK]]
+        for start in range(0, len(with_images), _IMAGES_A_TASK)
+    ]
+    with progress_bar("Checking images", len(with_images)) as show:
+        found = run(_inspect, chunks, shards.reads_local_files(listing))
+        outcomes = (outcome for chunk in found for outcome in chunk)
+        for done, (entry, outcome) in enumerate(zip(with_images, outcomes, strict=True), 1):
+            if isinstance(outcome, str):
+                listing.rejected += entry.rejections(outcome)
+            else:
+                entry.hash, entry.size = outcome
+            show(done)
+    for entry in listing.entries:
+        if entry.image is None:
+            entry.hash = hashlib.sha256(json.dumps([entry.id, entry.comments]).encode()).hexdigest()
+    listing.entries = [entry for entry in listing.entries if entry.hash]
+    assign_splits(listing)
+    refuse_if_too_many(listing)
+
+
+def refuse_if_too_many(listing: Listing) -> None:
+    failed = [rejection for rejection in listing.rejected if not rejection.is_expected]
+    usable = sum(len(entry.lines) for entry in listing.entries)
+    if usable and len(failed) * 5 <= usable + len(failed):
+        return
+    if not listing.rejected:
+        raise Refusal("There is nothing to ingest: no rows or images were found.")
+    counted = failed if usable else listing.rejected
+    cause, times = _causes(counted)[0]
+    example = next(rejection for rejection in counted if rejection.cause == cause)
+    file = Location.of(settings.home()) / "logs" / f"rejected-{uuid.uuid4().hex[:8]}.csv"
+    shards.write_rejected(listing.rejected, file)
+    raise Refusal(
+        f"{len(counted)} of {usable + len(counted)} rows cannot be used, which is more than a "
+        f"fifth. The commonest cause ({times} rows) is that {cause}, as with {example.item}"
+        f"{f' on line {example.line}' if example.line else ''}. All are listed in {file}"
+    )
+
+
+def summarise(dataset: DataSet) -> dict[str, Any]:
+    manifest = dataset.manifest
+    return {
+        "rows": sum(manifest.splits.values()),
+        "rejected": manifest.rejected,
+        "splits": manifest.splits,
+        "fingerprint": manifest.fingerprint,
+        "data_set": dataset.location.uri,
+        "rejected_file": rejected_file(dataset).uri,
+    }
+
+
+def rejected_file(dataset: DataSet) -> Location:
+    return dataset.location / dataset.manifest.folder / shards.REJECTED
+
+
+def _read_folder(folder: Location, options: IngestOptions) -> Listing:
+    if options.target or options.scale or options.columns:
+        raise Refusal(f"{folder} is a folder of unrated images. For ratings, give the table.")
+    files = find_images(folder)
+    return Listing([Entry(relative_name(file, folder), [None], image=file) for file in files])
+
+
+_READERS = {"folder": _read_folder}
+
+
+def _inspect(files: list[Location]) -> list[tuple[str, int] | str]:
+    """Each file's hash and size, or what is wrong with it."""
+    outcomes: list[tuple[str, int] | str] = []
+    for file in files:
+        try:
+            images.decode(data := read_image(file))
+            outcomes.append((hashlib.sha256(data).hexdigest(), len(data)))
+        except Refusal as reason:
+            outcomes.append(str(reason))
+    return outcomes
+
+
+def _storage_name(listing: Listing) -> str:
+    """Unlike the fingerprint, it covers all that the data set would hold."""
+    entries = [(e.hash, e.id, e.group, e.dpchallenge_id) for e in listing.entries]
+    whole = (shards.fingerprint(listing), listing.target, listing.rater_agreement, listing.rejected)
+    return hashlib.sha256(repr((whole, entries)).encode()).hexdigest()[:16]
+
+
+def _causes(rejected: list[Rejection]) -> list[tuple[str, int]]:
+    return Counter(rejection.cause for rejection in rejected).most_common()
+
+
+def _announced(listing: Listing, dataset: DataSet) -> DataSet:
+    manifest = dataset.manifest
+    for note in listing.notes:
+        say(note)
+    splits = ", ".join(f"{rows} {split}" for split, rows in manifest.splits.items())
+    target = manifest.target.describe() if manifest.target else "no ratings"
+    say(f"Ingested {len(listing.entries)} rows ({splits}) with {target}")
+    if listing.rejected:
+        say(f"Set aside {len(listing.rejected)} rows, listed in {rejected_file(dataset)}")
+        for cause, times in _causes(listing.rejected)[:_CAUSES_SHOWN]:
+            say(f"  {times}: {cause}")
+    return dataset

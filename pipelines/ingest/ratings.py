@@ -1,0 +1,72 @@
+"""Cells to ratings. What is not clearly a rating is an error, and never becomes zero."""
+
+import math
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+from kallos.errors import Refusal
+from kallos.targets import Target
+from pipelines.ingest.sheets import Line, is_blank
+
+_NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
+# 1,234 or 1.234: a fraction in one country and over a thousand in another.
+_COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_LARGEST = 1e12
+
+
+def check_decimal_marks(lines: Sequence[Line], positions: list[int], delimiter: str | None) -> None:
+    """Refuse a table in which a mark may separate thousands and nothing shows that it does not."""
+    shown, unclear = set(), {}
+    for number, cells in lines:
+        for cell in (cells[position] for position in positions if position < len(cells)):
+            if isinstance(cell, str) and _NUMBER.fullmatch(text := cell.strip()):
+                for mark in {".", ","} & set(text):
+                    if _COULD_BE_THOUSANDS.fullmatch(text):
+                        unclear.setdefault(mark, (number, text))
+                    else:
+                        shown.add(mark)
+    usual = "," if delimiter == ";" and "," in unclear else "."
+    for mark, (number, text) in unclear.items():
+        if mark not in (shown or {usual}):
+            raise Refusal(
+                f"Line {number}: {text!r} may be a fraction or over a thousand. Save the table "
+                "with one decimal mark, and without thousands separators."
+            )
+
+
+def read_ratings(cells: Sequence[Any], target: Target) -> list[float]:
+    """Raises a Refusal that is the row's reason. An attribute's blank cell gives NaN."""
+    values = [_number(cell) for cell in cells]
+    blank = [math.isnan(value) for value in values]
+    if all(blank) or (any(blank) and target.kind != "attributes"):
+        raise Refusal("the rating is blank")
+    if target.kind == "votes":
+        check_votes(values)
+    elif target.scale:
+        low, high = target.scale
+        if outside := [value for value in values if value < low or value > high]:
+            raise Refusal(f"the rating is outside the scale {low:g} to {high:g}: {outside[0]:g}")
+    return values
+
+
+def check_votes(votes: Sequence[float]) -> None:
+    if min(votes) < 0:
+        raise Refusal(f"the votes are negative: {min(votes):g}")
+    if (total := sum(votes)) == 0:
+        raise Refusal("the votes sum to zero")
+    are_shares = any(math.isclose(total, whole, rel_tol=0.06) for whole in (1, 100))
+    if not are_shares and not all(float(vote).is_integer() for vote in votes):
+        raise Refusal("the votes are neither whole counts nor shares that sum to 1 or 100")
+
+
+def _number(cell: Any) -> float:
+    if is_blank(cell):
+        return math.nan
+    value: Any = cell
+    if isinstance(cell, str) and _NUMBER.fullmatch(text := cell.strip().replace("−", "-")):
+        value = float(text.replace(",", "."))
+    if type(value) not in (int, float, Decimal) or abs(value) > _LARGEST:
+        raise Refusal(f"the rating is not a number: {str(cell)[:40]!r}")
+    return float(value)

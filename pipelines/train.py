@@ -1,0 +1,71 @@
+"""The train job."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cluster import capacity, registry, settings, tracking
+from cluster.console import say
+from cluster.ray_session import ray_session
+from kallos import bundle
+from training.dataset import DataSet
+from training.preparation import prepare
+from training.recipe import Recipe
+from training.run import RunRecord, Training, check_workers, identity_of, new_run_name
+
+
+def train(
+    recipe: Recipe,
+    open_data: Callable[[], DataSet],
+    name: str,
+    workers: int | None = None,
+    run: str | None = None,
+) -> dict[str, Any]:
+    run = run or new_run_name()
+    check_start(name, run)
+    with ray_session(cpus=(workers or 1) + 1):
+        plan = capacity.plan_workers(workers or default_workers(recipe), "Training")
+        dataset = open_data()
+        capacity.require_shared(dataset.location, "the data set")
+        say(f"Preparing {recipe.name}")
+        prepared = prepare(recipe, dataset)
+        check_workers(recipe, plan.count, len(prepared.splits["train"]))
+        record = RunRecord.open(name, run, identity_of(recipe, dataset, prepared))
+        with record.tracked.running():
+            if version := registry.version_from(name, record.tracked.id):
+                say(f"The run {run} has already finished")
+                registry.stamp(version, bundle.read_card(version.bundle()))
+            else:
+                training = Training(name, recipe, dataset, prepared, record)
+                training.fit_task()
+                device = "GPU" if plan.gpus else "CPU"
+                say(f"Training on {plan.count} {device} worker(s). To resume, add --run {run}")
+                version = training.register(training.run_loop(plan))
+            return conclude(version, dataset)
+
+
+def check_start(name: str, run: str) -> None:
+    """What would otherwise fail only once the work is done."""
+    registry.check_name(name)
+    registry.check_name(run, "A run's name")
+    settings.storage().check_writable()
+    tracking.client()
+
+
+def default_workers(recipe: Recipe) -> int:
+    """As many GPUs as share a batch evenly."""
+    counts = range(1, max(1, capacity.present("GPU")) + 1)
+    return max(count for count in counts if recipe.train.batch_size % count == 0)
+
+
+def conclude(version: registry.Version, dataset: DataSet) -> dict[str, Any]:
+    holder = (registry.aliases_of(version.name) or {}).get(registry.CHAMPION)
+    if holder is None:
+        registry.crown(version)
+    measured = bundle.read_card(version.bundle()).provenance["metrics"]
+    return {
+        "name": version.name,
+        "version": version.number,
+        "run_id": version.run_id,
+        "champion": holder in (None, version.number),
+        "metrics": measured.get("val") or measured.get("cv") or measured["train"],
+    }

@@ -1,0 +1,122 @@
+"""The HTTP API. Requests are checked and decoded here, on CPU, before any model sees them."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi_offline import FastAPIOffline
+
+from kallos.errors import Refusal, TooLarge
+from serving import schemas
+from serving.access import check_access
+from serving.models import ServedModel
+from serving.observation import Observer
+from serving.release import Release
+from serving.uploads import Upload, read_upload
+
+# Each may hold a decoded photo of a few hundred megabytes.
+_DECODING_THREADS = 4
+_HEALTH_SECONDS = 5
+
+
+class Api:
+    def __init__(
+        self, models: Mapping[str, ServedModel], key_digest: bytes | None, max_requests: int
+    ) -> None:
+        self.models = models
+        self.key_digest = key_digest
+        self.free_places = max_requests
+        self.decoders = ThreadPoolExecutor(_DECODING_THREADS)
+        self.observer = Observer()
+
+    def build(self) -> FastAPI:
+        app = FastAPIOffline(
+            title="Kallos",
+            version="1",
+            redoc_url=None,
+            swagger_ui_parameters={"validatorUrl": None},
+        )
+        app.add_exception_handler(Refusal, _refused)
+        app.add_exception_handler(Exception, _failed)
+        guarded = APIRouter(dependencies=[Depends(self.authorise)], responses=schemas.ERRORS)
+        guarded.get("/v1/models", response_model_exclude_none=True)(self.list_models)
+        for route in (self.score,):
+            guarded.post(
+                f"/v1/models/{{name}}/{route.__name__}",
+                openapi_extra=schemas.UPLOAD_BODY,
+                response_model_exclude_none=True,
+            )(route)
+        app.include_router(guarded)
+        app.get("/healthz", responses={503: schemas.ERRORS[503]})(self.health)
+        return app
+
+    async def authorise(
+        self,
+        request: Request,
+        bearer: Annotated[
+            HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))
+        ],
+    ) -> None:
+        host = request.client.host if request.client else ""
+        check_access(self.key_digest, bearer.credentials if bearer else None, host)
+
+    async def list_models(self) -> list[schemas.ServedModel]:
+        """What is served."""
+        return [
+            schemas.ServedModel(**model.release.description, rollout_error=model.rollout_error)
+            for model in self.models.values()
+        ]
+
+    async def health(self) -> dict[str, str]:
+        """200 once every model answers."""
+        for name, model in self.models.items():
+            try:
+                await asyncio.wait_for(model.ask("ping"), _HEALTH_SECONDS)
+            except TimeoutError:
+                raise HTTPException(503, f"{name} does not answer") from None
+        return {"status": "ok"}
+
+    async def score(self, name: str, request: Request) -> schemas.Prediction:
+        """Score one image, with any number of comments."""
+        async with self._admitted(name, "score", request) as (model, release, upload):
+            row = await self._decode(release.preprocessing.request, upload.image, upload.comments)
+            reply = await model.ask("score", release.source, row)
+        self.observer.scored(reply)
+        return schemas.Prediction(**reply)
+
+    @contextlib.asynccontextmanager
+    async def _admitted(
+        self, name: str, route: str, request: Request
+    ) -> AsyncIterator[tuple[ServedModel, Release, Upload]]:
+        if (model := self.models.get(name)) is None:
+            served = ", ".join(self.models)
+            raise HTTPException(404, f"there is no model {name[:100]!r}; served: {served}")
+        # One release for the whole request, even if a roll-out ends meanwhile.
+        release = model.release
+        with self.observer.timing(release.description, route):
+            if route not in release.description["routes"]:
+                offered = ", ".join(release.description["routes"])
+                raise Refusal(f"the model {name} cannot {route}; it offers {offered}")
+            if not self.free_places:
+                raise HTTPException(429, "the server is busy", headers={"Retry-After": "1"})
+            self.free_places -= 1
+            try:
+                yield model, release, await read_upload(request)
+            finally:
+                self.free_places += 1
+
+    async def _decode(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        return await asyncio.wrap_future(self.decoders.submit(work, *arguments))
+
+
+async def _refused(request: Request, error: Exception) -> JSONResponse:
+    return JSONResponse({"detail": str(error)}, 413 if isinstance(error, TooLarge) else 400)
+
+
+async def _failed(request: Request, error: Exception) -> JSONResponse:
+    return JSONResponse({"detail": "the server failed on this request; its log has the cause"}, 500)

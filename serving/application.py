@@ -1,0 +1,123 @@
+"""One Ray Serve application: an ingress, and an autoscaling deployment for each model."""
+
+import asyncio
+import math
+import uuid
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI
+from ray import serve
+from ray.serve.handle import DeploymentHandle
+
+from cluster import capacity, settings
+from cluster.storage import Location
+from kallos.errors import Refusal
+from serving.access import digest_of
+from serving.api import Api
+from serving.models import ServedModel
+from serving.options import ServeOptions
+from serving.release import Slot
+from serving.replica import ModelReplica
+
+# Two versions of a model must fit in its share during a roll-out.
+_LARGEST_DEFAULT_GPU_SHARE = 0.5
+_CPUS_A_REPLICA = 2
+
+
+@serve.ingress()
+class Ingress:
+    async def __init__(  # type: ignore[misc]
+        self,
+        deployments: list[tuple[Slot, DeploymentHandle]],
+        options: ServeOptions,
+        key_digest: bytes | None,
+    ) -> None:
+        models = {slot.name: ServedModel(slot, replicas) for slot, replicas in deployments}
+        await asyncio.gather(*(model.start() for model in models.values()))
+        self.api = Api(models, key_digest, options.max_requests)
+        self.followers = [
+            asyncio.create_task(model.follow_alias(options.poll_seconds))
+            for model in models.values()
+            if model.slot.follows_alias
+        ]
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        return self.api.build()
+
+
+def build(arguments: dict[str, Any]) -> serve.Application:
+    """The application builder, for `serve deploy` and RayService. It takes ServeOptions' keys."""
+    options = ServeOptions.model_validate(arguments)
+    slots = resolve_slots(options)
+    environment = {"env_vars": settings.for_workers()}
+    replica = replica_resources(options)
+    threads = capacity.embedded_cores() or max(1, replica["num_cpus"])
+    scaling = {
+        "upscale_delay_s": options.upscale_seconds,
+        "downscale_delay_s": options.downscale_seconds,
+        "look_back_period_s": max(2, options.upscale_seconds),
+        "metrics_interval_s": 1,
+    }
+    quiet = {"enable_access_log": False}
+    deployments = [
+        (
+            slot,
+            serve.deployment(
+                ModelReplica,
+                name=f"model-{slot.name}",
+                ray_actor_options=replica | {"runtime_env": environment},
+                # One batch computes while the next gathers.
+                max_ongoing_requests=2 * options.batch_size + 1,
+                autoscaling_config=scaling
+                | {
+                    "min_replicas": options.min_replicas,
+                    "max_replicas": options.max_replicas,
+                    "target_ongoing_requests": options.batch_size,
+                },
+                logging_config=quiet,
+            ).bind(slot, options, threads),
+        )
+        for slot in slots
+    ]
+    most_ingresses = 1 if capacity.embedded_cores() else options.max_replicas
+    key = settings.api_key()
+    return serve.deployment(
+        Ingress,
+        name="ingress",
+        ray_actor_options={"num_cpus": 0, "runtime_env": environment},
+        # The API sheds load itself, with a JSON body, so Serve must pass every request on.
+        max_ongoing_requests=100 * options.max_requests,
+        autoscaling_config=scaling
+        | {"min_replicas": 1, "max_replicas": most_ingresses, "target_ongoing_requests": 24},
+        logging_config=quiet,
+    ).bind(deployments, options, digest_of(key) if key else None)
+
+
+def resolve_slots(options: ServeOptions) -> list[Slot]:
+    deployment = uuid.uuid4().hex
+    slots = [Slot.of(reference, deployment) for reference in options.models]
+    names = [slot.name for slot in slots]
+    for slot in slots:
+        if names.count(slot.name) > 1:
+            raise Refusal(f"Two of the models are named {slot.name}, and a name is an address.")
+        if isinstance(slot.first_source, Path):
+            capacity.require_shared(Location.of(slot.first_source), "the bundle")
+    return slots
+
+
+def replica_resources(options: ServeOptions) -> dict[str, Any]:
+    replicas = len(options.models) * options.min_replicas
+    share = options.gpu_share
+    if share is None:
+        gpus = capacity.most("GPU")
+        share = gpus and min(
+            _LARGEST_DEFAULT_GPU_SHARE, math.floor(1000 / math.ceil(replicas / gpus)) / 1000
+        )
+    cpus = 0
+    if not share and not capacity.embedded_cores():
+        most_replicas = len(options.models) * options.max_replicas
+        cpus = max(1, min(_CPUS_A_REPLICA, capacity.present("CPU") // most_replicas))
+    gpus_needed = math.ceil(replicas / math.floor(1 / share)) if share else 0
+    capacity.require("Serving", cpus=cpus * replicas, gpus=gpus_needed)
+    return {"num_cpus": cpus, "num_gpus": share}

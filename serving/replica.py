@@ -1,0 +1,102 @@
+"""A model's replica: it holds the weights, and answers prepared rows in batches."""
+
+import asyncio
+import io
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+from PIL import Image
+from ray import serve
+from ray.serve import metrics
+
+import kallos
+from serving.options import ServeOptions
+from serving.release import Release, Slot, Source, folder_of
+
+if TYPE_CHECKING:
+    from kallos.predictor import Predictor
+
+Row = dict[str, Any]
+# The old version answers until every ingress has switched to the new one.
+_VERSIONS_KEPT = 2
+_BATCH_WAIT_SECONDS = 0.005
+
+
+class ModelReplica:
+    async def __init__(self, slot: Slot, options: ServeOptions, threads: int) -> None:  # type: ignore[misc]
+        self.slot = slot
+        self.loading: dict[Source, asyncio.Task[Predictor]] = {}
+        # One thread computes, which leaves the event loop free to gather the next batch.
+        self.computer = ThreadPoolExecutor(1, initializer=_use_threads, initargs=(threads,))
+        self.batch_sizes = metrics.Histogram(
+            "kallos_batch_size",
+            "Requests answered by one pass of a model",
+            boundaries=[1, 2, 4, 8, 16, 32, 64],
+            tag_keys=("model", "version"),
+        )
+        self._score_batch.set_max_batch_size(options.batch_size)
+        await self.load(slot.current())
+
+    async def load(self, source: Source) -> Release:
+        """Load and warm a version beside the one in service."""
+        predictor = await self._predictor(source)
+        for stale in [key for key in self.loading if key not in (source, self.slot.current())]:
+            if len(self.loading) > _VERSIONS_KEPT:
+                del self.loading[stale]
+        return Release(source, predictor.card.preprocessing, predictor.describe())
+
+    async def ping(self) -> None:
+        pass
+
+    async def score(self, source: Source, row: Row) -> dict[str, Any]:
+        reply = await self._score_batch((await self._predictor(source), row))
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    async def call(self, source: Source, method: str, *arguments: Any) -> Any:
+        """For the predictor's methods that take one row at a time."""
+        work = getattr(await self._predictor(source), method)
+        return await asyncio.wrap_future(self.computer.submit(work, *arguments))
+
+    @serve.batch(batch_wait_timeout_s=_BATCH_WAIT_SECONDS)
+    async def _score_batch(self, requests: list[tuple["Predictor", Row]]) -> list[Any]:
+        replies: dict[int, Any] = {}
+        for predictor in {predictor for predictor, _ in requests}:
+            rows = {i: row for i, (wanted, row) in enumerate(requests) if wanted is predictor}
+            tags = {"model": self.slot.name, "version": predictor.card.version or "none"}
+            self.batch_sizes.observe(len(rows), tags=tags)
+            work = self.computer.submit(score_each, predictor, list(rows.values()))
+            replies |= zip(rows, await asyncio.wrap_future(work), strict=True)
+        return [replies[index] for index in range(len(requests))]
+
+    async def _predictor(self, source: Source) -> "Predictor":
+        if source not in self.loading:
+            self.loading[source] = asyncio.create_task(asyncio.to_thread(load_warm, source))
+        try:
+            return await asyncio.shield(self.loading[source])
+        except Exception:
+            self.loading.pop(source, None)
+            raise
+
+
+def score_each(predictor: "Predictor", rows: list[Row]) -> list[Any]:
+    """A reply or an exception for each row, so that none fails for another's fault."""
+    try:
+        return predictor.score_rows(rows)
+    except Exception as error:
+        return [error] if len(rows) == 1 else [score_each(predictor, [row])[0] for row in rows]
+
+
+def load_warm(source: Source) -> "Predictor":
+    predictor = kallos.load(folder_of(source))
+    file = io.BytesIO()
+    Image.effect_noise((64, 64), 40).save(file, "PNG")
+    predictor.warm(file.getvalue())
+    return predictor
+
+
+def _use_threads(threads: int) -> None:
+    import torch
+
+    torch.set_num_threads(threads)

@@ -1,0 +1,80 @@
+"""Resume state: where a run stands, its latest weights, and its best so far."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from kallos.metrics import Metrics
+from kallos.rows import Rows
+from kallos.task import Task
+
+
+@dataclass
+class Progress:
+    epoch: int = 0
+    step: int = 0
+    step_in_epoch: int = 0
+    loss_in_epoch: float = 0
+    epochs_without_gain: int = 0
+    plateaus: int = 0
+    finished: bool = False
+    best_value: float | None = None
+    best_epoch: int = 0
+    best_metrics: Metrics = field(default_factory=dict)
+
+
+@dataclass
+class Best:
+    weights: dict[str, Tensor]
+    # Of `val`. Empty where there is none.
+    assessed: Rows
+
+
+def changing_weights(task: Task) -> dict[str, Tensor]:
+    """A copy of all that training can change. Frozen encoders would only swell a checkpoint."""
+    frozen = {name for name, parameter in task.named_parameters() if not parameter.requires_grad}
+    return {
+        name: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, value in task.state_dict().items()
+        if name not in frozen
+    }
+
+
+def save(
+    folder: Path,
+    task: Task,
+    optimiser: torch.optim.Optimizer,
+    progress: Progress,
+    best: Best | None,
+) -> None:
+    (folder / "progress.json").write_text(json.dumps(asdict(progress)))
+    if not progress.finished:
+        save_file(changing_weights(task), folder / "latest.safetensors")
+        torch.save(optimiser.state_dict(), folder / "optimiser.pt")
+    if best:
+        save_file(best.weights, folder / "best.safetensors")
+        plain = {k: v.astype(str) if v.dtype == object else v for k, v in best.assessed.items()}
+        np.savez(folder / "best_assessed.npz", allow_pickle=False, **plain)
+
+
+def restore(folder: Path, task: Task, optimiser: torch.optim.Optimizer) -> None:
+    task.load_state_dict(load_file(folder / "latest.safetensors"), strict=False)
+    state = torch.load(folder / "optimiser.pt", map_location="cpu", weights_only=True)
+    optimiser.load_state_dict(state)
+
+
+def read_progress(folder: Path) -> Progress:
+    return Progress(**json.loads((folder / "progress.json").read_text()))
+
+
+def read_best(folder: Path) -> Best | None:
+    if not (folder / "best.safetensors").exists():
+        return None
+    weights = {key: value.clone() for key, value in load_file(folder / "best.safetensors").items()}
+    with np.load(folder / "best_assessed.npz") as assessed:
+        return Best(weights, dict(assessed))

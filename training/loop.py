@@ -1,0 +1,185 @@
+"""The one training loop. It knows no model family, and of Ray only what `Site` gives it."""
+
+import itertools
+import math
+import tempfile
+import time
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from kallos.errors import Refusal
+from kallos.metrics import Metrics, improves
+from kallos.optimisation import learning_rate, make_optimiser, optimise
+from kallos.rows import Rows, concatenate, stable_number
+from kallos.settings import TrainSettings
+from kallos.task import Task
+from training import checkpoint
+from training.checkpoint import Best, Progress
+
+
+class Site(Protocol):
+    """Where the loop runs."""
+
+    def train_batches(self, size: int, seed: int) -> Iterable[Rows]:
+        """This worker's rows, as many as every other worker's, in an order set by the seed."""
+
+    def val_batches(self, size: int) -> Iterable[Rows]:
+        """This worker's rows. Together the workers get each row once."""
+
+    def last_checkpoint(self) -> AbstractContextManager[str | Path | None]: ...
+
+    def commit(self, folder: Path | None, metrics: Metrics) -> None:
+        """Called by every worker. The first passes the checkpoint."""
+
+    def announce(self, event: dict[str, Any]) -> None:
+        """Tell whoever watches. Called by the first worker alone."""
+
+
+class Diverged(Refusal):
+    pass
+
+
+def total_steps(settings: TrainSettings, train_rows: int, workers: int) -> int:
+    steps = settings.epochs * _steps_an_epoch(settings, train_rows, workers)
+    return min(steps, settings.max_steps or steps)
+
+
+def _steps_an_epoch(settings: TrainSettings, train_rows: int, workers: int) -> int:
+    return math.ceil((train_rows // workers) / (settings.batch_size // workers))
+
+
+def assess(task: Task, rows: Rows) -> Rows:
+    with torch.no_grad():
+        return task.assess(rows) | {"key": rows["key"], "group": rows["group"]}
+
+
+class Loop:
+    def __init__(self, task: Task, settings: TrainSettings, train_rows: int, site: Site) -> None:
+        self.task, self.settings, self.site = task, settings, site
+        joined = distributed.is_initialized()
+        self.rank = distributed.get_rank() if joined else 0
+        self.workers = distributed.get_world_size() if joined else 1
+        self.total_steps = total_steps(settings, train_rows, self.workers)
+        self.watch = settings.watch or task.selection_metric
+        self.optimiser = make_optimiser(task, settings)
+        self.progress = Progress()
+        self.best: Best | None = None
+        self.last_saved = time.monotonic()
+
+    def run(self) -> None:
+        self._resume()
+        model: nn.Module = self.task
+        if self.workers > 1:
+            # A pretrained encoder often carries parts that a task never calls.
+            model = DistributedDataParallel(
+                self.task, broadcast_buffers=False, find_unused_parameters=True
+            )
+        while not self.progress.finished:
+            self._train_epoch(model)
+            self._end_epoch(self._assess_val())
+
+    def _resume(self) -> None:
+        with self.site.last_checkpoint() as folder:
+            if folder is None:
+                return
+            self.progress = checkpoint.read_progress(Path(folder))
+            self.best = checkpoint.read_best(Path(folder)) if self.rank == 0 else None
+            if not self.progress.finished:
+                checkpoint.restore(Path(folder), self.task, self.optimiser)
+        self._announce(resumed=self.progress.step)
+
+    def _train_epoch(self, model: nn.Module) -> None:
+        settings, progress = self.settings, self.progress
+        epoch_seed = stable_number(settings.seed, progress.epoch) % 2**32
+        batches = self.site.train_batches(settings.batch_size // self.workers, epoch_seed)
+        model.train()
+        for rows in itertools.islice(batches, progress.step_in_epoch, None):
+            if progress.step == self.total_steps:
+                break
+            torch.manual_seed(stable_number(settings.seed, progress.step, self.rank))
+            seeds = np.array([stable_number(key, epoch_seed) for key in rows["key"].tolist()])
+            rate = learning_rate(settings, progress.step, self.total_steps, progress.plateaus)
+            loss = optimise(
+                self.task, model, self.optimiser, rows | {"seed": seeds}, settings, rate
+            )
+            overdue = time.monotonic() - self.last_saved >= 60 * settings.checkpoint_minutes
+            # The workers must stop and save together, whatever their own loss and clock say.
+            loss, any_overdue = self._mean_over_workers(loss, overdue)
+            if not math.isfinite(loss):
+                raise Diverged(
+                    f"Training stopped at step {progress.step + 1}: the loss is not finite. "
+                    "A lower train.learning_rate usually helps."
+                )
+            progress.step += 1
+            progress.step_in_epoch += 1
+            progress.loss_in_epoch += loss
+            self._announce(step=progress.step, loss=loss, rate=rate)
+            if any_overdue:
+                self._save({})
+
+    def _assess_val(self) -> Rows:
+        self.task.eval()
+        if self.workers > 1:
+            # Batch norm's statistics differ by worker, and the first worker's are the ones kept.
+            for buffer in self.task.buffers():
+                shared = buffer.contiguous()
+                distributed.broadcast(shared, src=0)
+                if shared is not buffer and self.rank:
+                    buffer.data = shared
+        batches = self.site.val_batches(self.settings.micro_batch_size)
+        parts = [assess(self.task, rows) for rows in batches]
+        if self.workers > 1:
+            gathered: list[Any] = [None] * self.workers
+            distributed.all_gather_object(gathered, parts)
+            parts = [part for from_worker in gathered for part in from_worker]
+        return concatenate(parts) if parts else {}
+
+    def _end_epoch(self, assessed: Rows) -> None:
+        settings, progress = self.settings, self.progress
+        measured: Metrics = {"train": {"loss": progress.loss_in_epoch / progress.step_in_epoch}}
+        if assessed:
+            measured["val"] = self.task.measure(assessed) | {"rows": len(assessed["key"])}
+        progress.epoch += 1
+        progress.step_in_epoch, progress.loss_in_epoch = 0, 0
+
+        value = measured["val"][self.watch] if assessed else None
+        if value is None or improves(self.watch, value, progress.best_value):
+            progress.best_value, progress.best_metrics = value, measured
+            progress.best_epoch, progress.epochs_without_gain = progress.epoch, 0
+            if self.rank == 0:
+                self.best = Best(checkpoint.changing_weights(self.task), assessed)
+        else:
+            progress.epochs_without_gain += 1
+            progress.plateaus += progress.epochs_without_gain % settings.plateau_patience == 0
+        progress.finished = (
+            progress.epoch == settings.epochs
+            or progress.step == self.total_steps
+            or progress.epochs_without_gain == settings.patience
+        )
+        self._announce(epoch=progress.epoch, metrics=measured)
+        self._save({"epoch": progress.epoch, "value": value, "best": progress.best_value})
+
+    def _save(self, metrics: Metrics) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            if self.rank == 0:
+                checkpoint.save(Path(folder), self.task, self.optimiser, self.progress, self.best)
+            self.site.commit(Path(folder) if self.rank == 0 else None, metrics)
+        self.last_saved = time.monotonic()
+
+    def _mean_over_workers(self, *values: float) -> list[float]:
+        if self.workers == 1:
+            return list(values)
+        total = torch.tensor(values, dtype=torch.float64, device=self.task.device)
+        distributed.all_reduce(total)
+        return (total / self.workers).tolist()
+
+    def _announce(self, **event: Any) -> None:
+        if self.rank == 0:
+            self.site.announce(event)

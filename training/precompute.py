@@ -1,0 +1,58 @@
+"""Computing a task's frozen columns once, for the images that the cache lacks."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from cluster import settings
+from cluster.console import progress_bar, say
+from kallos.images import square_pixels
+from kallos.rows import Rows, column
+from kallos.task import Precomputed, Task
+from training.column_cache import ColumnCache
+from training.dataset import Piece, Selection
+from training.inference import run_on_actors
+from training.reading import RowReader
+
+
+def reader_for(task: Task, selections: Sequence[Selection]) -> RowReader:
+    """Fill the caches, and return a reader that joins them in and decodes no more than it must."""
+    caches = {}
+    for precomputed in task.precomputed:
+        folder = settings.storage() / "features" / precomputed.cache_key()
+        pieces = [piece for selection in selections for piece in selection.pieces]
+        _fill(ColumnCache.open(folder), precomputed, pieces)
+        caches[precomputed.name] = ColumnCache.open(folder)
+    inputs = {precomputed.input_name for precomputed in task.precomputed}
+    sizes = {key: size for key, size in task.preprocessing.image_sizes.items() if key not in inputs}
+    preprocessing = task.preprocessing.model_copy(update={"image_sizes": sizes})
+    return RowReader(preprocessing, selections[0].target, caches)
+
+
+def _fill(cache: ColumnCache, precomputed: Precomputed, pieces: list[Piece]) -> None:
+    lacking = []
+    for piece in pieces:
+        missing = cache.missing(piece.table([])["hash"].to_pylist())
+        if missing.any():
+            lacking.append(dataclasses.replace(piece, indices=piece.indices[missing]))
+    total = sum(len(piece.indices) for piece in lacking)
+    if not total:
+        say(f"Reusing the stored {precomputed.name}")
+        return
+    say(f"Computing {precomputed.name} for {total} images")
+    size = precomputed.image_size
+
+    def decode(piece: Piece) -> Iterator[Rows]:
+        table = piece.table(["image"])
+        pixels = [square_pixels(image.as_py(), size) for image in table["image"]]
+        yield {"hash": column(table["hash"].to_pylist()), "pixels": np.stack(pixels)}
+
+    def store(precomputed: Precomputed, rows: Rows) -> Rows:
+        cache.write(rows["hash"].tolist(), precomputed(rows["pixels"]))
+        return {"hash": rows["hash"]}
+
+    done = 0
+    with progress_bar(f"Computing {precomputed.name}", total) as show:
+        for stored in run_on_actors(precomputed, lacking, decode, store):
+            show(done := done + len(stored["hash"]))

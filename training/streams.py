@@ -1,0 +1,35 @@
+"""The Ray Data streams that feed training. It needs no torch, so Ray's helpers start fast."""
+
+from typing import Any
+
+from ray import train
+from ray.data import Dataset, ExecutionOptions
+
+from cluster import parallel
+from training.dataset import Selection
+from training.reading import RowReader
+
+# A split below this size is decoded once and kept. A larger one streams every epoch.
+_MOST_BYTES_KEPT = 512 * 2**20
+_ROWS_A_BLOCK = 64
+
+
+def stream_of(reader: RowReader, selection: Selection) -> Dataset:
+    dataset = parallel.stream(selection.pieces, lambda piece: iter([reader.read(piece)]))
+    dataset = dataset.repartition(target_num_rows_per_block=_ROWS_A_BLOCK)
+    row_bytes = sum(column.nbytes for column in reader.sample(selection, 1).values())
+    return dataset.materialize() if row_bytes * len(selection) < _MOST_BYTES_KEPT else dataset
+
+
+class EveryValRow(train.DataConfig):
+    """Ray's equal split drops rows. Training needs it, to keep in step; evaluation must not."""
+
+    def configure(
+        self, datasets: dict[str, Dataset], world_size: int, *args: Any, **kwargs: Any
+    ) -> list[dict[str, Any]]:
+        splits = {}
+        for name, dataset in datasets.items():
+            dataset = dataset.copy(dataset)
+            dataset.context.execution_options = ExecutionOptions(preserve_order=True)
+            splits[name] = dataset.streaming_split(world_size, equal=name == "train")
+        return [{name: parts[rank] for name, parts in splits.items()} for rank in range(world_size)]
