@@ -79,7 +79,7 @@ def mean_of(tables: list[Metrics]) -> Metrics:
 
 
 def flatten(metrics: Metrics, prefix: str = "") -> dict[str, float]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in metrics.items():
         nested = isinstance(value, dict)
         flat |= flatten(value, f"{prefix}{name}/") if nested else {f"{prefix}{name}": value}

@@ -77,7 +77,7 @@ def write_lines(lines: Sequence[Line], out: Location) -> None:
 
 def _flat(fields: Line, prefix: str = "") -> Line:
     """One value a cell, as in `interval_low` or `attributes_brightness`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in fields.items():
         if isinstance(value, list):
             labels = range(1, len(value) + 1) if key == "distribution" else ("low", "high")

@@ -78,7 +78,7 @@ def suggestion(word: str, known: Sequence[str]) -> str:
 
 
 def dotted(fields: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in fields.items():
         nested = isinstance(value, Mapping)
         flat |= dotted(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}

@@ -18,7 +18,8 @@ _LARGEST = 1e12
 
 def check_decimal_marks(lines: Sequence[Line], positions: list[int], delimiter: str | None) -> None:
     """Refuse a table in which a mark may separate thousands and nothing shows that it does not."""
-    shown, unclear = set(), {}
+    shown = set()
+    unclear: dict[str, tuple[int, str]] = {}
     for number, cells in lines:
         for cell in (cells[position] for position in positions if position < len(cells)):
             if isinstance(cell, str) and _NUMBER.fullmatch(text := cell.strip()):
