@@ -1,9 +1,11 @@
 """What the cluster can hold. Ray waits for ever for what it cannot, so ask first."""
 
+import math
 import os
 from dataclasses import dataclass
 
 import ray
+from ray.core.generated.gcs_pb2 import ActorTableData
 
 from cluster.storage import Location
 from kallos.errors import Refusal
@@ -11,6 +13,10 @@ from kallos.errors import Refusal
 # Set on the embedded Ray, whose declared CPUs may outnumber the machine's cores.
 EMBEDDED_CORES = "KALLOS_EMBEDDED_CORES"
 _MOST_CPUS_A_WORKER = 8
+# With more, Optuna and ASHA would have few results to go by.
+_MOST_TRIALS_AT_ONCE = 16
+# Each takes a few gigabytes of the one machine's memory.
+_MOST_LOCAL_CPU_TRIALS = 2
 
 
 @dataclass(frozen=True)
@@ -25,14 +31,25 @@ def embedded_cores() -> int | None:
     return int(os.environ.get(EMBEDDED_CORES, 0)) or None
 
 
-def most(resource: str) -> float:
-    """How much the cluster has, or could have once its autoscaler has added every node."""
-    ceiling = ray._private.state.state.get_max_resources_from_cluster_config() or {}
-    return max(ray.cluster_resources().get(resource, 0), ceiling.get(resource, 0))
-
-
 def present(resource: str) -> int:
     return int(ray.cluster_resources().get(resource, 0))
+
+
+def most(resource: str) -> int:
+    """How much the cluster has, or could have once its autoscaler has added every node."""
+    ceiling = ray._private.state.state.get_max_resources_from_cluster_config() or {}
+    return max(present(resource), int(ceiling.get(resource, 0)))
+
+
+def held(resource: str) -> int:
+    """By services, such as Serve's replicas. Unlike another job's, it never comes back."""
+    table = ray._private.state.state._connect_and_get_accessor().get_actor_table(None, "ALIVE")
+    services = (actor for actor in map(ActorTableData.FromString, table) if actor.is_detached)
+    return math.ceil(sum(actor.required_resources.get(resource, 0) for actor in services))
+
+
+def idle_gpus() -> int:
+    return present("GPU") - held("GPU")
 
 
 def has_several_nodes() -> bool:
@@ -47,29 +64,32 @@ def require_shared(location: Location, what: str) -> None:
         )
 
 
-def require(purpose: str, cpus: float, gpus: float = 0) -> None:
+def require(purpose: str, cpus: int, gpus: int = 0, beside_services: bool = True) -> None:
     for resource, needed in (("CPU", cpus), ("GPU", gpus)):
-        if needed > most(resource):
+        taken = held(resource) if beside_services else 0
+        if needed > most(resource) - taken:
             raise Refusal(
-                f"{purpose} needs {needed:g} {resource}s, and the cluster has {most(resource):g}."
+                f"{purpose} needs {needed} {resource}s, and the cluster has {most(resource)}"
+                + (f", of which services hold {taken}." if taken else ".")
             )
 
 
-def plan_workers(count: int | None, purpose: str, copies: int = 1, reserved: int = 0) -> Workers:
-    """One worker a GPU, else one in all, for each of `copies` jobs that run side by side.
+def plan_workers(count: int, purpose: str, copies: int = 1, reserved: int = 0) -> Workers:
+    """`count` workers, on GPUs if there are any, for each of `copies` jobs that run side by side.
 
     One CPU stays free for Ray Data, and `reserved` more for whatever else the jobs need.
     """
     gpus = int(most("GPU") > 0)
-    count = count or max(1, present("GPU") // copies)
     total = count * copies
     require(f"{purpose} with {total} worker(s)", cpus=total + reserved + 1, gpus=total * gpus)
     if cores := embedded_cores():
         return Workers(count, cpus=1, gpus=gpus, threads=max(1, cores // total))
     sizes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+    others = reserved + held("CPU")
     # With a GPU to feed, the CPUs are better spent on decoding.
-    cpus = 1 if gpus else min(_MOST_CPUS_A_WORKER, (sum(sizes) - reserved - 1) // total)
-    while cpus > 1 and sum(size // cpus for size in sizes) < total + reserved:
+    cpus = 1 if gpus else min(_MOST_CPUS_A_WORKER, (sum(sizes) - others - 1) // total)
+    # At worst, each of the others' CPUs breaks up the room for a worker on another node.
+    while cpus > 1 and len(sizes) > 1 and sum(size // cpus for size in sizes) < total + others:
         cpus -= 1
     return Workers(count, cpus=max(1, cpus), gpus=gpus, threads=max(1, cpus))
 
@@ -77,5 +97,20 @@ def plan_workers(count: int | None, purpose: str, copies: int = 1, reserved: int
 def plan_inference(purpose: str) -> Workers:
     """Model actors: one a GPU, else one a node."""
     nodes = sum(node["Alive"] and node["Resources"].get("CPU", 0) > 0 for node in ray.nodes())
-    on_cpus = max(1, min(nodes, present("CPU") - 1))
-    return plan_workers(None if most("GPU") else on_cpus, purpose)
+    count = idle_gpus() if most("GPU") else min(nodes, present("CPU") - held("CPU") - 1)
+    return plan_workers(max(1, count), purpose)
+
+
+def trials_at_once(workers: int) -> int:
+    """As many as the cluster holds, with a CPU for each trial's driver and one for Ray Data."""
+    limits = [_MOST_TRIALS_AT_ONCE, (most("CPU") - held("CPU") - 1) // (workers + 1)]
+    if most("GPU"):
+        limits.append((most("GPU") - held("GPU")) // workers)
+    elif embedded_cores():
+        limits.append(_MOST_LOCAL_CPU_TRIALS)
+    return max(1, min(limits))
+
+
+def cpus_for_a_sweep(workers: int) -> int:
+    """What the embedded Ray must declare."""
+    return _MOST_LOCAL_CPU_TRIALS * (workers + 1) + 1

@@ -116,6 +116,11 @@ def aliases_of(name: str) -> dict[str, str] | None:
     return {alias: str(number) for alias, number in aliases.items()}
 
 
+def champion_of(name: str) -> Version | None:
+    number = (aliases_of(name) or {}).get(CHAMPION)
+    return resolve(f"{name}/{number}") if number else None
+
+
 def crown(version: Version) -> None:
     tracking.client().set_registered_model_alias(version.name, CHAMPION, version.number)
 

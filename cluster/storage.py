@@ -3,9 +3,12 @@
 import contextlib
 import functools
 import os
+import tempfile
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import pyarrow as pa
 from pyarrow import fs, parquet
@@ -13,6 +16,8 @@ from pyarrow import fs, parquet
 from kallos.errors import Refusal
 
 _S3 = "s3://"
+# The waits double from 50 ms, and so add up to about 100 seconds.
+S3_RETRIES = 12
 
 
 @dataclass(frozen=True, order=True)
@@ -54,7 +59,11 @@ class Location:
 
     @property
     def filesystem(self) -> fs.FileSystem:
-        return fs.LocalFileSystem() if self.is_local else _bucket(self.path.partition("/")[0])
+        return fs.LocalFileSystem() if self.is_local else _patient(self._bucket)
+
+    @property
+    def _bucket(self) -> str:
+        return self.path.partition("/")[0]
 
     def info(self) -> fs.FileInfo:
         return self.filesystem.get_file_info(self.path)
@@ -66,26 +75,46 @@ class Location:
         return self.info().type == fs.FileType.Directory
 
     def files(self, recursive: bool = False) -> list["Location"]:
+        return sorted(self.stamps(recursive))
+
+    def stamps(self, recursive: bool = False) -> dict["Location", str]:
+        """The folder's files, each with a text that changes when the file does."""
         selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
         scheme = "" if self.is_local else _S3
         found = self.filesystem.get_file_info(selector)
-        return sorted(Location(scheme + entry.path) for entry in found if entry.is_file)
+        return {Location(scheme + entry.path): _stamp(entry) for entry in found if entry.is_file}
+
+    def stamp(self) -> str:
+        return _stamp(self.info())
 
     def read(self, most: int | None = None) -> bytes:
         with self.filesystem.open_input_file(self.path) as file:
             return file.read(most)
 
     def write(self, content: bytes | pa.Buffer) -> None:
-        """Readers see the old file or the whole new one."""
-        if not self.is_local:
+        if self.is_local:
+            with self.draft() as draft:
+                draft.write_bytes(content)
+        else:
             with self.filesystem.open_output_stream(self.path, compression=None) as stream:
                 stream.write(content)
-            return
-        path = Path(self.path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{uuid.uuid4().hex}.partial")
-        draft.write_bytes(content)
-        draft.replace(path)
+
+    @contextlib.contextmanager
+    def draft(self) -> Iterator[Path]:
+        """A local file that takes this one's place. Readers see the old one or all of the new."""
+        folder = Path(self.parent.path if self.is_local else tempfile.gettempdir())
+        folder.mkdir(parents=True, exist_ok=True)
+        draft = folder / f".{uuid.uuid4().hex}.partial"
+        try:
+            yield draft
+            if self.is_local:
+                draft.replace(self.path)
+            else:
+                filesystems = {"source_filesystem": fs.LocalFileSystem()}
+                filesystems["destination_filesystem"] = self.filesystem
+                fs.copy_files(str(draft), self.path, **filesystems)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def read_table(self, columns: list[str] | None = None) -> pa.Table:
         # Not `read_table`, which would take a folder named `label=7` for a column.
@@ -101,8 +130,17 @@ class Location:
         with contextlib.suppress(FileNotFoundError):
             self.filesystem.delete_dir(self.path)
 
+    def check_reachable(self) -> None:
+        """A wrong address or key is not an outage, so this does not wait for it to pass."""
+        try:
+            if not self.is_local:
+                _impatient(self._bucket).get_file_info(self.path)
+        except OSError as error:
+            raise Refusal(f"{self} cannot be reached: {error}") from error
+
     def check_writable(self) -> None:
         """Find a missing bucket or a wrong key now, not after hours of work."""
+        self.check_reachable()
         probe = self / f".probe-{uuid.uuid4().hex}"
         try:
             probe.write(b"probe")
@@ -111,6 +149,27 @@ class Location:
             raise Refusal(f"{self} cannot be written to: {error}") from error
 
 
+def _stamp(info: fs.FileInfo) -> str:
+    return f"{info.size}:{info.mtime_ns}"
+
+
 @functools.cache
-def _bucket(name: str) -> fs.FileSystem:
-    return fs.FileSystem.from_uri(_S3 + name)[0]
+def _impatient(bucket: str) -> fs.FileSystem:
+    return fs.FileSystem.from_uri(_S3 + bucket)[0]
+
+
+@functools.cache
+def _patient(bucket: str) -> fs.FileSystem:
+    _, (options,) = _impatient(bucket).__reduce__()
+    return _PatientS3(**options)
+
+
+class _PatientS3(fs.S3FileSystem):
+    """Waits out an outage, in whichever process it is unpickled: pyarrow's own would forget to."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options, retry_strategy=fs.AwsDefaultS3RetryStrategy(S3_RETRIES))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        _, (options,) = super().__reduce__()
+        return functools.partial(_PatientS3, **options), ()

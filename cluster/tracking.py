@@ -6,6 +6,7 @@ import contextlib
 import functools
 import logging
 import math
+import os
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from filelock import FileLock
 from PIL import Image
 
 from cluster import settings
+from cluster.storage import S3_RETRIES
 from kallos.errors import Refusal
 from kallos.metrics import Metrics, flatten
 
@@ -30,6 +32,9 @@ def client() -> MlflowClient:
 @functools.cache
 def _client(uri: str) -> MlflowClient:
     settings.keep_libraries_private()
+    # MLflow stores artifacts through boto3, which would give up on an outage within seconds.
+    os.environ.setdefault("AWS_RETRY_MODE", "standard")
+    os.environ.setdefault("AWS_MAX_ATTEMPTS", str(S3_RETRIES))
     import mlflow
     import requests
 
@@ -61,13 +66,16 @@ class Run:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """End the run with the status that it earned."""
-        client().update_run(self.id, status="RUNNING")
+        self.start()
         try:
             yield
         except BaseException as error:
             self.end("FAILED" if isinstance(error, Exception) else "KILLED")
             raise
         self.end("FINISHED")
+
+    def start(self) -> None:
+        client().update_run(self.id, status="RUNNING")
 
     def end(self, status: str) -> None:
         self._send_metrics()
@@ -78,6 +86,9 @@ class Run:
 
         listed = [Param(key, str(value)) for key, value in flatten(params).items()]
         client().log_batch(self.id, params=listed)
+
+    def tags(self) -> dict[str, str]:
+        return client().get_run(self.id).data.tags
 
     def set_tags(self, tags: dict[str, Any]) -> None:
         for key, value in tags.items():

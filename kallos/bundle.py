@@ -3,6 +3,7 @@ to describe, and no network to load."""
 
 from __future__ import annotations
 
+import hashlib
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -89,27 +90,53 @@ def read_card(folder: Path) -> Card:
         raise Refusal(f"The bundle {folder} has a damaged {CARD}: {error}") from error
 
 
+def digest(folder: Path) -> str:
+    """Of all that decides the bundle's answers."""
+    whole = hashlib.sha256()
+    for path in (folder / CARD, folder / _WEIGHTS, *sorted((folder / _DOCUMENTS).glob("*.json"))):
+        with path.open("rb") as file:
+            whole.update(hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest()
+
+
 def read_seen(folder: Path) -> Seen:
     return Seen.model_validate_json((folder / _SEEN).read_bytes())
 
 
 def load_task(folder: Path) -> Task:
     """The task on the CPU, ready to predict."""
-    import torch
     from safetensors import SafetensorError
-    from safetensors.torch import load_file
+    from safetensors.numpy import load_file
 
-    from kallos.task import build_task
+    from kallos.task import rebuild_task
 
     card = read_card(folder)
     try:
         files = (folder / _DOCUMENTS).glob("[!.]*.json")
-        origin = Origin({file.stem: json.loads(file.read_bytes()) for file in files})
-        # The first, random weights must not use up the caller's random numbers.
-        with torch.random.fork_rng(devices=[]):
-            task = build_task(card.task, card.settings, origin)
-        task.load_state_dict(load_file(folder / _WEIGHTS))
+        documents = {file.stem: json.loads(file.read_bytes()) for file in files}
+        task = rebuild_task(card.task, card.settings, documents, load_file(folder / _WEIGHTS))
     except (FileNotFoundError, KeyError, json.JSONDecodeError, SafetensorError) as error:
         raise Refusal(f"The bundle {folder} is incomplete or damaged: {error}") from error
     task.preprocessing = card.preprocessing
-    return task.eval()
+    return task
+
+
+def open_part(origin: Origin, reference: str, family: str) -> Task:
+    """Another model that a new task builds on."""
+    part = load_task(origin.train.bundle_of(reference))
+    if part.family != family:
+        raise Refusal(f"{reference} is a {part.family} model, and a {family} is needed here.")
+    return part
+
+
+def carry_part(origin: Origin, name: str, reference: str, family: str) -> Task:
+    """A part that the task's own bundle holds whole."""
+    from kallos.task import rebuild_task
+
+    if not origin.is_new:
+        stored = origin.documents[name]
+        return rebuild_task(family, stored["settings"], stored["documents"], weights=None)
+    part = open_part(origin, reference, family)
+    settings = part.settings.model_dump(mode="json")
+    origin.document(name, lambda: {"settings": settings, "documents": part.documents})
+    return part

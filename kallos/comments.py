@@ -6,11 +6,14 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from kallos.errors import Refusal
+from kallos.origin import Origin
 from kallos.settings import Settings
 
 # Scripts written without spaces count one word a character.
@@ -112,6 +115,25 @@ class Cleaning(BaseModel):
             and not _ABOUT_THE_CONTEST.search(comment)
             and (self.informativeness is None or self.informativeness.accepts(comment))
         )
+
+
+def fit_cleaning(origin: Origin, settings: CleaningSettings) -> Cleaning:
+    """Fitted on `train` for a new task, and as its bundle has it otherwise."""
+
+    def fit() -> dict[str, Any]:
+        cleaning = Cleaning.fit(settings, origin.train.comments)
+        if next(training_comments(origin, cleaning), None) is None:
+            raise Refusal(
+                "This recipe learns from comments, and no training row has a usable one. They "
+                "belong in a column named `comments`, and must survive model.cleaning."
+            )
+        return cleaning.model_dump(mode="json")
+
+    return Cleaning.model_validate(origin.document("cleaning", fit))
+
+
+def training_comments(origin: Origin, cleaning: Cleaning) -> Iterator[str]:
+    return (comment for row in origin.train.comments() for comment in cleaning.apply(row))
 
 
 def _terms(comment: str) -> list[str]:

@@ -40,6 +40,8 @@ def learning_rate(settings: TrainSettings, step: int, total_steps: int, plateaus
         factor = (1 + math.cos(math.pi * (step - warmup_steps) / (total_steps - warmup_steps))) / 2
     if settings.schedule == "plateau":
         factor *= settings.plateau_factor**plateaus
+    if settings.rate_batch_size:
+        factor *= settings.batch_size / settings.rate_batch_size
     return settings.learning_rate * factor
 
 

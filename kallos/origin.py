@@ -32,12 +32,9 @@ class TrainingSet(Protocol):
 @dataclass
 class Origin:
     documents: dict[str, Any] = field(default_factory=dict)
+    # True when pretrained weights must be fetched, because no bundle will supply them.
+    is_new: bool = False
     training_set: TrainingSet | None = None
-
-    @property
-    def is_new(self) -> bool:
-        """True when pretrained weights must be fetched, because no bundle will supply them."""
-        return self.training_set is not None
 
     @property
     def train(self) -> TrainingSet:

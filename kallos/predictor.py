@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from kallos import bundle
+from kallos import bundle, explanation, overlays
 from kallos.errors import Refusal
 from kallos.images import check_file_size
+from kallos.models.captioner import Captioner
 from kallos.rows import Rows, stack
 from kallos.scoring import ScoringTask
 
@@ -23,13 +24,37 @@ class Predictor:
     def __init__(self, folder: str | PathLike[str], device: str | None = None) -> None:
         self.card = bundle.read_card(Path(folder))
         self.task = bundle.load_task(Path(folder))
-        self.task.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
 
     def score(
         self, image: ImageInput | None = None, comments: str | Sequence[str] | None = None
     ) -> dict[str, Any]:
         """The prediction for a path, a file's bytes or a Pillow image."""
         return self.score_rows([self.prepare(image, comments)])[0]
+
+    def caption(self, image: ImageInput, beam: int | None = None) -> dict[str, Any]:
+        """The comment that a captioner, or the one inside a scorer, writes for the image."""
+        return self.caption_row(self.prepare(image), beam)
+
+    def attention(self, image: ImageInput, beam: int | None = None) -> Image.Image:
+        """The caption, with a picture of where the captioner looked for each word."""
+        data = _encoded(image)
+        with torch.no_grad():
+            features = self._captioner_features(self.prepare(data))
+            (text,) = self.captioner.write(features, beam)
+            attention = self.captioner.attention(features[0], text)
+        return overlays.attention_by_word(overlays.backdrop(data), text, attention)
+
+    def explain(
+        self,
+        image: ImageInput,
+        attribute: str | None = None,
+        comments: str | Sequence[str] | None = None,
+    ) -> Image.Image:
+        """The picture, with the regions that raise its score or one attribute lit up."""
+        data = _encoded(image)
+        heat = self.heat_map(self.prepare(data, comments), attribute)
+        return overlays.heat_over(overlays.backdrop(data), heat)
 
     def prepare(
         self, image: ImageInput | None, comments: str | Sequence[str] | None = None
@@ -46,28 +71,57 @@ class Predictor:
             raise ArithmeticError(f"{self.card.name} gave a score that is not finite")
         return [self.identity | reply for reply in scorer.replies(predicted)]
 
+    def caption_row(self, prepared: dict[str, Any], beam: int | None = None) -> dict[str, Any]:
+        with torch.no_grad():
+            (text,) = self.captioner.write(self._captioner_features(prepared), beam)
+        return self.identity | {"comment": text}
+
+    def heat_map(self, prepared: dict[str, Any], attribute: str | None = None) -> np.ndarray:
+        return explanation.heat_map(self.scorer, self._complete([prepared]), attribute)
+
     def describe(self) -> dict[str, Any]:
         preprocessing = self.card.preprocessing
+        scores, reads_image = isinstance(self.task, ScoringTask), bool(preprocessing.image_sizes)
+        offers = {
+            "score": scores,
+            "caption": self._find_captioner() is not None,
+            "explain": scores and reads_image,
+        }
         description = self.identity | {
             "task": self.card.task,
-            "routes": ["score"],
-            "reads_image": bool(preprocessing.image_sizes),
-            "reads_comments": preprocessing.cleaning is not None,
-            "scale": list(self.scorer.scale),
+            "routes": [route for route, offered in offers.items() if offered],
+            "reads_image": reads_image,
+            "reads_comments": scores and preprocessing.cleaning is not None,
         }
-        if self.scorer.target.kind == "attributes":
-            description["attributes"] = list(self.scorer.target.names)
+        if scores:
+            description["scale"] = list(self.scorer.scale)
+            if self.scorer.target.kind == "attributes":
+                description["attributes"] = list(self.scorer.target.names)
         return description
 
     def warm(self, image: bytes) -> None:
         """Answer once, which pays the first call's costs and shows that the weights are sound."""
-        self.score_rows([self.card.preprocessing.row(image)])
+        row = self.card.preprocessing.row(image)
+        if isinstance(self.task, Captioner):
+            self.caption_row(row)
+        else:
+            self.score_rows([row])
+
+    def to(self, device: str) -> "Predictor":
+        self.task.to(device)
+        return self
 
     @property
     def scorer(self) -> ScoringTask:
         if not isinstance(self.task, ScoringTask):
             raise Refusal(f"{self.card.name} is a {self.card.task} model, which gives no scores.")
         return self.task
+
+    @property
+    def captioner(self) -> Captioner:
+        if (found := self._find_captioner()) is None:
+            raise Refusal(f"{self.card.name} is not a captioner and carries none.")
+        return found
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -77,9 +131,16 @@ class Predictor:
     def _complete(self, prepared: Sequence[dict[str, Any]]) -> Rows:
         rows = stack(prepared)
         for column in self.task.precomputed:
-            if column.is_needed(rows):
-                rows[column.name] = column(rows[column.input_name])
+            rows[column.name] = column.for_callers(rows)
         return rows
+
+    def _find_captioner(self) -> Captioner | None:
+        return next((part for part in self.task.modules() if isinstance(part, Captioner)), None)
+
+    def _captioner_features(self, prepared: dict[str, Any]) -> torch.Tensor:
+        captioner = self.captioner
+        pixels = prepared["pixels" if captioner is self.task else "caption_pixels"]
+        return captioner.see(captioner.tensor(pixels[None]))
 
 
 def _encoded(image: ImageInput) -> bytes:

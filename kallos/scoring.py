@@ -18,7 +18,8 @@ from kallos.rows import Rows, count
 from kallos.targets import Target
 from kallos.task import Task
 
-NO_TEXT = "none"
+# What a score was given of the comments.
+GIVEN, GENERATED, NO_TEXT = "given", "generated", "none"
 _DIGITS = 4
 
 
@@ -67,6 +68,13 @@ class ScoringTask(Task):
     def rate(self, rows: Rows) -> Tensor:
         """A distribution over the bins, or a score for each attribute: [B, target.width]."""
 
+    def trace(self, pixels: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+        """For heat maps: a late map or token sequence, and the scores [B, A] that follow from it.
+
+        `pixels` stands in for the first column of `preprocessing.image_sizes`.
+        """
+        raise NotImplementedError
+
     def forward(self, rows: Rows) -> Tensor:
         if self.target.kind == "votes":
             return emd_loss(self.rate(rows), self.tensor(rows["distribution"]))
@@ -97,6 +105,10 @@ class ScoringTask(Task):
     @property
     def scale(self) -> tuple[float, float]:
         return self.target.scale or self.ratings.seen_range
+
+    @property
+    def yardstick(self) -> str:
+        return self.target.model_copy(update={"names": sorted(self.target.names)}).describe()
 
     def measure(self, assessed: Rows) -> Metrics:
         by_name = {}
@@ -154,7 +166,7 @@ class ScoringTask(Task):
             reply["attribute_percentiles"] = {name: percentiles[i] for i, name in names}
             reply["attribute_intervals"] = {name: intervals[i] for i, name in names if intervals[i]}
         for name in ("text", "generated_comment"):
-            reply[name] = predicted[name][index] if name in predicted else None
+            reply[name] = str(predicted[name][index]) if name in predicted else None
         return {name: value for name, value in reply.items() if value not in (None, "", {})}
 
     def _interval(self, score: float, margin: float | None) -> list[float] | None:

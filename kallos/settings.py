@@ -27,6 +27,8 @@ class TrainSettings(Settings):
     # The most rows that a worker holds at once. Gradients accumulate up to `batch_size`.
     micro_batch_size: int = Field(32, ge=1)
     learning_rate: float = Field(1e-4, ge=0)
+    # If set, `learning_rate` is for a batch of this size, and scales with the real one.
+    rate_batch_size: int | None = Field(None, ge=1)
     # The rate of a pretrained image encoder, as a multiple of `learning_rate`.
     encoder_rate_factor: float = Field(1, ge=0)
     weight_decay: float = Field(0, ge=0)

@@ -41,13 +41,9 @@ class Precomputed(ABC):
     def compute(self, pixels: Tensor) -> np.ndarray:
         """One value a row, from uint8 [B, S, S, 3]."""
 
-    def to(self, device: str) -> "Precomputed":
-        self.network.to(device)
-        return self
-
-    def is_needed(self, rows: Rows) -> bool:
-        """Whether a caller's rows must pay for this column."""
-        return True
+    def for_callers(self, rows: Rows) -> np.ndarray:
+        """The column for rows that no cache holds."""
+        return self(rows[self.input_name])
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         device = next(self.network.parameters()).device
@@ -69,6 +65,7 @@ class Task(nn.Module, ABC):
     settings_type: ClassVar[type[Settings]]
     selection_metric: ClassVar[str]
     needs_validation: ClassVar[bool] = True
+    # True where a row without comments cannot be judged.
     needs_comments: ClassVar[bool] = False
     # Learning from a row's ratings or comments spoils it for testing. Pixels alone do not.
     learns_from_people: ClassVar[bool] = True
@@ -80,6 +77,12 @@ class Task(nn.Module, ABC):
         self.settings = settings
         self.documents = origin.documents
         self.precomputed: list[Precomputed] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Travel between processes as a bundle does. transformers' modules cannot be pickled."""
+        weights = {key: value.cpu().numpy() for key, value in self.state_dict().items()}
+        settings = self.settings.model_dump(mode="json")
+        return rebuild_task, (self.family, settings, self.documents, weights)
 
     @property
     def family(self) -> str:
@@ -103,6 +106,11 @@ class Task(nn.Module, ABC):
 
     @abstractmethod
     def measure(self, assessed: Rows) -> Metrics: ...
+
+    @property
+    def yardstick(self) -> str:
+        """What the metrics measure. Two models can be compared only if theirs are the same."""
+        return f"a {self.family} model"
 
     def baseline(self, assessed: Rows) -> Metrics:
         """The metrics of a method that learns nothing."""
@@ -141,6 +149,14 @@ def task_type(family: str) -> type[Task]:
     return importlib.import_module(f"{_FAMILIES}.{family}").TASK
 
 
-def build_task(family: str, settings: dict[str, Any], origin: Origin) -> Task:
+def rebuild_task(
+    family: str, settings: dict[str, Any], documents: dict[str, Any], weights: dict[str, Any] | None
+) -> Task:
+    """On the CPU, ready to predict. Without weights, for a task that is part of another."""
     kind = task_type(family)
-    return kind(kind.settings_type.model_validate(settings), origin)
+    # The first, random weights must not use up the caller's random numbers.
+    with torch.random.fork_rng(devices=[]):
+        task = kind(kind.settings_type.model_validate(settings), Origin(documents))
+    if weights is not None:
+        task.load_state_dict({key: torch.tensor(value) for key, value in weights.items()})
+    return task.eval()

@@ -16,7 +16,7 @@ from kallos.targets import Target
 from kallos.task import Task
 from training import loop
 from training.dataset import SPLITS, DataSet, Piece, Selection
-from training.inference import run_on_actors
+from training.inference import run_model
 from training.precompute import reader_for
 from training.preparation import check_inputs
 
@@ -80,7 +80,7 @@ def assess_rows(task: Task, selection: Selection) -> Rows:
 
     parts, done = [], 0
     with progress_bar("Evaluating", len(selection)) as show:
-        for part in run_on_actors(task, selection.pieces, read, loop.assess):
+        for part in run_model(task, selection.pieces, read, loop.assess):
             parts.append(part)
             show(done := done + count(part))
     assert done == len(selection), "every row is assessed exactly once"

@@ -6,7 +6,13 @@ from typing import Any
 
 from kallos.metrics import Metrics
 
-_LABELS = {"accuracy": "Accuracy", "mse_unit": "MSE on 0 to 1", "bleu4": "BLEU-4"}
+_LABELS = {
+    "accuracy": "Accuracy",
+    "mse_unit": "MSE on 0 to 1",
+    "bleu4": "BLEU-4",
+    "loss": "Loss",
+    "pixel_mse": "Pixel MSE",
+}
 _ATTRIBUTE_METRICS = ("srcc", "plcc", "mae", "mse", "mse_unit")
 
 
@@ -42,11 +48,25 @@ def tables(summary: dict[str, Any]) -> list[TextTable]:
     return found
 
 
+def of_trials(trials: list[dict[str, Any]], metric: str) -> TextTable:
+    keys = list(trials[0]["params"])
+    rows = [
+        [
+            str(trial["number"]),
+            trial["status"],
+            number(trial["metrics"].get(metric)),
+            *(f"{v:.3g}" if isinstance(v, float) else str(v) for v in trial["params"].values()),
+        ]
+        for trial in trials
+    ]
+    return TextTable("Trials, best first", ["Trial", "Status", label(metric), *keys], rows)
+
+
 def number(value: float | None) -> str:
     return "–" if value is None or math.isnan(value) else f"{value:.4f}"
 
 
-def _label(name: str) -> str:
+def label(name: str) -> str:
     return _LABELS.get(
         name, name.upper() if len(name) <= 4 else name.replace("_", " ").capitalize()
     )
@@ -58,7 +78,7 @@ def _span(interval: list[float]) -> str:
 
 def _overall(title: str, metrics: Metrics, intervals: Metrics, baseline: Metrics) -> TextTable:
     rows = [
-        [_label(name), number(value), _span(intervals[name]), number(baseline.get(name))]
+        [label(name), number(value), _span(intervals[name]), number(baseline.get(name))]
         for name, value in metrics.items()
         if not isinstance(value, dict)
     ]
@@ -67,7 +87,7 @@ def _overall(title: str, metrics: Metrics, intervals: Metrics, baseline: Metrics
 
 def _by_attribute(summary: dict[str, Any]) -> TextTable:
     agreement = summary["rater_agreement"]
-    header = ["Attribute", *map(_label, _ATTRIBUTE_METRICS), "SRCC interval"]
+    header = ["Attribute", *map(label, _ATTRIBUTE_METRICS), "SRCC interval"]
     rows = [
         [
             name,

@@ -1,5 +1,7 @@
 """Finding the images in a folder, and reading one."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from cluster.storage import Location
@@ -15,6 +17,35 @@ _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")
 
 def find_images(folder: Location) -> list[Location]:
     return [file for file in folder.files(recursive=True) if _is_image(file, folder)]
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    # As the user wrote it, with the path within a folder added.
+    name: str
+    file: Location
+    # Changes when the file does.
+    stamp: str
+
+
+def list_inputs(paths: Sequence[str]) -> list[Input]:
+    """The files named, and the images in the folders named."""
+    inputs = []
+    for path in paths:
+        location = Location.of(path)
+        location.check_reachable()
+        if not location.is_folder():
+            inputs.append(Input(path, location, location.stamp()))
+            continue
+        found = [
+            Input(f"{path.rstrip('/')}/{relative_name(file, location)}", file, stamp)
+            for file, stamp in sorted(location.stamps(recursive=True).items())
+            if _is_image(file, location)
+        ]
+        if not found:
+            raise Refusal(f"There are no images in {path}.")
+        inputs += found
+    return inputs
 
 
 def relative_name(file: Location, folder: Location) -> str:

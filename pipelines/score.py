@@ -1,87 +1,105 @@
 """The score job: a line for each image, with its prediction or its error."""
 
-import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import PurePosixPath
-from typing import Any
+from __future__ import annotations
 
-import pyarrow as pa
+import contextlib
+import json
+import pickle
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 import kallos
 from cluster import registry
-from cluster.console import progress_bar
+from cluster.console import progress_bar, say
 from cluster.storage import Location
+from kallos import bundle
 from kallos.errors import Refusal
-from pipelines.files import find_images, read_image, relative_name
-from pipelines.spreadsheet import to_csv
+from kallos.preprocessing import Preprocessing
+from kallos.rows import Rows, column
+from pipelines.files import Input, list_inputs, read_image
+from pipelines.score_files import Journal, Line, write_lines
 
-Line = dict[str, Any]
-OUTPUT_ENDINGS = (".csv", ".parquet", ".jsonl")
+if TYPE_CHECKING:
+    from kallos.predictor import Predictor
+
+# For this many files, starting Ray would cost more than it saves.
+MOST_FILES_WITHOUT_RAY = 200
 _BATCH = 16
 
 
-@dataclass(frozen=True)
-class Input:
-    # As the user wrote it, with the path within a folder added.
-    name: str
-    file: Location
-
-
-def list_inputs(paths: Sequence[str]) -> list[Input]:
-    inputs = []
-    for path in paths:
-        location = Location.of(path)
-        if not location.is_folder():
-            inputs.append(Input(path, location))
-            continue
-        if not (files := find_images(location)):
-            raise Refusal(f"There are no images in {path}.")
-        inputs += [Input(f"{path.rstrip('/')}/{relative_name(f, location)}", f) for f in files]
-    return inputs
-
-
 def score(model: str, paths: Sequence[str], comments: Sequence[str]) -> Iterator[Line]:
+    if not paths and not comments:
+        raise Refusal("Name the images to score, or for a model of comments alone give --comment.")
     inputs = list_inputs(paths)
+    predictor = _scorer(model)
+    if not paths:
+        return iter([{"image": None} | predictor.score(None, comments)])
+    return _lines(predictor, inputs, comments)
+
+
+def score_to_file(
+    model: str, paths: Sequence[str], comments: Sequence[str], out: Location
+) -> Iterator[Line]:
+    """Only what an earlier run for this file did not score is scored. Returns all the lines."""
+    if not paths:
+        raise Refusal("Name the images to score.")
+    inputs = list(dict.fromkeys(list_inputs(paths)))
+    folder = registry.bundle_of(model)
+    journal = Journal.open(out, bundle.digest(folder), comments)
+    missing = journal.lacks(inputs)
+    say(f"Scoring {len(missing)} of {len(inputs)} images")
+    if missing:
+        journal.record(missing, _lines(_scorer(str(folder)), missing, comments))
+    write_lines(lambda: journal.chunks(inputs), out)
+    return (line for chunk in journal.chunks(inputs) for line in chunk)
+
+
+def _scorer(model: str) -> Predictor:
     predictor = kallos.load(registry.bundle_of(model))
     predictor.scorer  # noqa: B018  A model that gives no scores is refused once, not for each file.
-    with progress_bar("Scoring", len(inputs)) as show:
-        for start in range(0, len(inputs), _BATCH):
-            lines: list[Line] = []
-            rows = {}
-            for index, item in enumerate(inputs[start : start + _BATCH]):
-                lines.append({"image": item.name})
-                try:
-                    rows[index] = predictor.prepare(read_image(item.file), comments)
-                except Refusal as error:
-                    lines[index]["error"] = str(error)
-            replies = predictor.score_rows(list(rows.values())) if rows else []
-            for index, reply in zip(rows, replies, strict=True):
-                lines[index] |= reply
-            yield from lines
-            show(start + len(lines))
+    return predictor
 
 
-def write_lines(lines: Sequence[Line], out: Location) -> None:
-    ending = PurePosixPath(out.name).suffix.lower()
-    if ending == ".jsonl":
-        out.write("".join(json.dumps(line) + "\n" for line in lines).encode())
-        return
-    rows = [_flat(line) for line in lines] if ending == ".csv" else lines
-    names = [*dict.fromkeys(name for row in rows for name in row if name != "error"), "error"]
-    if ending == ".csv":
-        out.write(to_csv(names, ([row.get(name) for name in names] for row in rows)))
-    else:
-        out.write_table(pa.table({name: [row.get(name) for row in rows] for name in names}))
+def _lines(predictor: Predictor, inputs: list[Input], comments: Sequence[str]) -> Iterator[Line]:
+    preprocessing = predictor.card.preprocessing
+    chunks = [inputs[start : start + _BATCH] for start in range(0, len(inputs), _BATCH)]
+
+    def decode(chunk: list[Input]) -> Iterator[Rows]:
+        # Packed, because a file that fails has none of the others' columns.
+        packed = [pickle.dumps(_decoded(item, preprocessing, comments)) for item in chunk]
+        yield {"packed": np.array(packed, dtype=object)}
+
+    with contextlib.ExitStack() as stack:
+        batches: Iterator[Rows]
+        if len(inputs) <= MOST_FILES_WITHOUT_RAY:
+            batches = (_answer(predictor, rows) for chunk in chunks for rows in decode(chunk))
+        else:
+            from cluster.ray_session import ray_session
+            from training.inference import run_model
+
+            stack.enter_context(ray_session())
+            local = any(item.file.is_local for item in inputs)
+            batches = run_model(predictor, chunks, decode, _answer, _BATCH, on_this_node=local)
+        show, done = stack.enter_context(progress_bar("Scoring", len(inputs))), 0
+        for batch in batches:
+            yield from map(json.loads, batch["line"])
+            show(done := done + len(batch["line"]))
 
 
-def _flat(fields: Line, prefix: str = "") -> Line:
-    """One value a cell, as in `interval_low` or `attributes_brightness`."""
-    flat: dict[str, Any] = {}
-    for key, value in fields.items():
-        if isinstance(value, list):
-            labels = range(1, len(value) + 1) if key == "distribution" else ("low", "high")
-            value = dict(zip(labels, value, strict=True))
-        nested = isinstance(value, dict)
-        flat |= _flat(value, f"{prefix}{key}_") if nested else {f"{prefix}{key}": value}
-    return flat
+def _decoded(
+    item: Input, preprocessing: Preprocessing, comments: Sequence[str]
+) -> tuple[Line, dict[str, Any] | None]:
+    try:
+        return {"image": item.name}, preprocessing.request(read_image(item.file), comments)
+    except Refusal as error:
+        return {"image": item.name, "error": str(error)}, None
+
+
+def _answer(predictor: Predictor, rows: Rows) -> Rows:
+    decoded = list(map(pickle.loads, rows["packed"]))
+    usable = [row for _, row in decoded if row is not None]
+    replies = iter(predictor.score_rows(usable) if usable else ())
+    lines = [line if row is None else line | next(replies) for line, row in decoded]
+    return {"line": column(list(map(json.dumps, lines)))}

@@ -1,50 +1,65 @@
 """The serve job."""
 
 import contextlib
+import json
 import socket
 from collections.abc import Iterator
-from typing import Any
 
-from pydantic import ValidationError
 from ray import serve
+from ray.experimental import internal_kv
 
 from cluster import registry, settings
 from cluster.console import say
 from cluster.ray_session import ray_session
+from kallos import bundle
 from kallos.errors import Refusal
 from serving import application
 from serving.access import is_loopback
 from serving.options import ServeOptions
-from training.recipe import describe_invalid, suggestion
 
 APPLICATION = "kallos"
-
-
-def serve_options(values: dict[str, Any]) -> ServeOptions:
-    known = list(ServeOptions.model_fields)
-    if unknown := [key for key in values if key not in known]:
-        raise Refusal(f"Serving has no setting {unknown[0]}.{suggestion(unknown[0], known)}")
-    try:
-        return ServeOptions.model_validate(values)
-    except ValidationError as error:
-        raise Refusal(describe_invalid(error, "serve")) from error
+# In Ray's own store: the application's references, by the name that each is served under.
+_SERVED = "kallos/served"
 
 
 def deploy(options: ServeOptions, host: str, port: int) -> str:
-    """Returns the address once every model answers. Needs Ray, and outlives the caller."""
-    say(f"Loading {', '.join(options.models)}")
-    built = application.build(options.model_dump())
+    """Serve these beside any that the cluster serves already. Returns the address once every
+    model answers. Needs Ray, and outlives the caller."""
+    served = {}
+    if APPLICATION in serve.status().applications:
+        served = json.loads(internal_kv._internal_kv_get(_SERVED) or "{}")
+    for name in map(_served_as, options.models):
+        served.pop(name, None)
+    models = [*served.values(), *options.models]
+    say(f"Loading {', '.join(models)}")
+    built = application.build(options.model_dump() | {"models": models})
     serve.start(http_options={"host": host, "port": port})
-    serve.run(built, name=APPLICATION)
-    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    # Serve keeps the address that it was first started on.
+    listening = serve.context._get_global_client().http_config
+    check_host(listening.host)
+    try:
+        serve.run(built, name=APPLICATION)
+    except RuntimeError as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise Refusal(f"The models could not be served: {cause}") from error
+    by_name = json.dumps({_served_as(model): model for model in models})
+    internal_kv._internal_kv_put(_SERVED, by_name, overwrite=True)
+    host = f"[{listening.host}]" if ":" in listening.host else listening.host
+    return f"http://{host}:{listening.port}"
 
 
 @contextlib.contextmanager
 def serving(options: ServeOptions, host: str, port: int) -> Iterator[str]:
+    """Up while the block runs."""
     check_address(host, port)
     for model in options.models:
         registry.bundle_of(model)
     with ray_session():
+        if APPLICATION in serve.status().applications:
+            raise Refusal(
+                "This cluster already serves Kallos models, which would stop when this command "
+                "does. Add to them with a pipeline's serve step."
+            )
         try:
             yield deploy(options, host, port)
         finally:
@@ -53,9 +68,13 @@ def serving(options: ServeOptions, host: str, port: int) -> Iterator[str]:
                 serve.shutdown()
 
 
-def check_address(host: str, port: int) -> None:
+def check_host(host: str) -> None:
     if not is_loopback(host) and not settings.api_key():
         raise Refusal(f"Serving on {host} reaches other machines, so it needs KALLOS_API_KEY.")
+
+
+def check_address(host: str, port: int) -> None:
+    check_host(host)
     if settings.ray_address() is None:
         check_port_is_free(host, port)
 
@@ -74,3 +93,9 @@ def free_port(preferred: int = 0) -> int:
             return listener.getsockname()[1]
     except OSError:
         return free_port()
+
+
+def _served_as(model: str) -> str:
+    if registry.is_folder_reference(model):
+        return bundle.read_card(registry.bundle_of(model)).name
+    return registry.resolve(model).name

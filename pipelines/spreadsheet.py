@@ -1,17 +1,17 @@
 """CSV that a spreadsheet opens as it was meant: UTF-8, with text that never runs as a formula."""
 
 import csv
-import io
+import itertools
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def to_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows([_as_cell(value) for value in row] for row in (header, *rows))
-    return text.getvalue().encode("utf-8-sig", errors="backslashreplace")
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+        csv.writer(file).writerows(map(_as_cell, row) for row in itertools.chain([header], rows))
 
 
 def _as_cell(value: Any) -> Any:

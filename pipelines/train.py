@@ -7,10 +7,18 @@ from cluster import capacity, registry, settings, tracking
 from cluster.console import say
 from cluster.ray_session import ray_session
 from kallos import bundle
+from pipelines import gate
 from training.dataset import DataSet
 from training.preparation import prepare
 from training.recipe import Recipe
-from training.run import RunRecord, Training, check_workers, identity_of, new_run_name
+from training.run import (
+    RunRecord,
+    Training,
+    check_workers,
+    default_workers,
+    identity_of,
+    new_run_name,
+)
 
 
 def train(
@@ -51,21 +59,14 @@ def check_start(name: str, run: str) -> None:
     tracking.client()
 
 
-def default_workers(recipe: Recipe) -> int:
-    """As many GPUs as share a batch evenly."""
-    counts = range(1, max(1, capacity.present("GPU")) + 1)
-    return max(count for count in counts if recipe.train.batch_size % count == 0)
-
-
 def conclude(version: registry.Version, dataset: DataSet) -> dict[str, Any]:
-    holder = (registry.aliases_of(version.name) or {}).get(registry.CHAMPION)
-    if holder is None:
-        registry.crown(version)
+    verdict = gate.judge(version, dataset)
     measured = bundle.read_card(version.bundle()).provenance["metrics"]
     return {
         "name": version.name,
         "version": version.number,
         "run_id": version.run_id,
-        "champion": holder in (None, version.number),
+        "champion": registry.champion_of(version.name) == version,
+        "gate": verdict,
         "metrics": measured.get("val") or measured.get("cv") or measured["train"],
     }

@@ -4,13 +4,18 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request
-from fastapi.responses import JSONResponse
+from fastapi.responses import FileResponse, JSONResponse, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
+from starlette.requests import ClientDisconnect
 
+from kallos import overlays
 from kallos.errors import Refusal, TooLarge
 from serving import schemas
 from serving.access import check_access
@@ -22,6 +27,8 @@ from serving.uploads import Upload, read_upload
 # Each may hold a decoded photo of a few hundred megabytes.
 _DECODING_THREADS = 4
 _HEALTH_SECONDS = 5
+_PAGE = Path(__file__).with_name("page")
+_PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'"
 
 
 class Api:
@@ -42,16 +49,20 @@ class Api:
             swagger_ui_parameters={"validatorUrl": None},
         )
         app.add_exception_handler(Refusal, _refused)
+        app.add_exception_handler(ClientDisconnect, _gone)
         app.add_exception_handler(Exception, _failed)
         guarded = APIRouter(dependencies=[Depends(self.authorise)], responses=schemas.ERRORS)
         guarded.get("/v1/models", response_model_exclude_none=True)(self.list_models)
-        for route in (self.score,):
-            guarded.post(
-                f"/v1/models/{{name}}/{route.__name__}",
-                openapi_extra=schemas.UPLOAD_BODY,
-                response_model_exclude_none=True,
-            )(route)
+        upload: dict[str, Any] = {
+            "openapi_extra": schemas.UPLOAD_BODY,
+            "response_model_exclude_none": True,
+        }
+        guarded.post("/v1/models/{name}/score", **upload)(self.score)
+        guarded.post("/v1/models/{name}/caption", **upload)(self.caption)
+        guarded.post("/v1/models/{name}/explain", response_class=_Png, **upload)(self.explain)
         app.include_router(guarded)
+        app.get("/", include_in_schema=False)(_page)
+        app.mount("/page", StaticFiles(directory=_PAGE))
         app.get("/healthz", responses={503: schemas.ERRORS[503]})(self.health)
         return app
 
@@ -89,6 +100,21 @@ class Api:
         self.observer.scored(reply)
         return schemas.Prediction(**reply)
 
+    async def caption(self, name: str, request: Request) -> schemas.Caption:
+        """The comment that the model's captioner writes for an image."""
+        async with self._admitted(name, "caption", request) as (model, release, upload):
+            row = await self._decode(release.preprocessing.request, upload.image)
+            return schemas.Caption(**await model.ask("call", release.source, "caption_row", row))
+
+    async def explain(self, name: str, request: Request, attribute: str | None = None) -> Response:
+        """The image, with the regions that raise its score, or one attribute's, lit up."""
+        async with self._admitted(name, "explain", request) as (model, release, upload):
+            row = await self._decode(release.preprocessing.request, upload.image, upload.comments)
+            heat = await model.ask("call", release.source, "heat_map", row, attribute)
+            png = await self._decode(_drawn_over, upload.image, heat)
+        version = release.description.get("version")
+        return _Png(png, headers={"Kallos-Version": version} if version else None)
+
     @contextlib.asynccontextmanager
     async def _admitted(
         self, name: str, route: str, request: Request
@@ -112,6 +138,22 @@ class Api:
 
     async def _decode(self, work: Callable[..., Any], *arguments: Any) -> Any:
         return await asyncio.wrap_future(self.decoders.submit(work, *arguments))
+
+
+class _Png(Response):
+    media_type = "image/png"
+
+
+def _drawn_over(image: bytes, heat: np.ndarray) -> bytes:
+    return overlays.as_png(overlays.heat_over(overlays.backdrop(image), heat))
+
+
+async def _page() -> FileResponse:
+    return FileResponse(_PAGE / "index.html", headers={"Content-Security-Policy": _PAGE_POLICY})
+
+
+async def _gone(request: Request, error: Exception) -> JSONResponse:
+    return JSONResponse({"detail": "the upload was cut off"}, 400)
 
 
 async def _refused(request: Request, error: Exception) -> JSONResponse:

@@ -119,5 +119,5 @@ def replica_resources(options: ServeOptions) -> dict[str, Any]:
         most_replicas = len(options.models) * options.max_replicas
         cpus = max(1, min(_CPUS_A_REPLICA, capacity.present("CPU") // most_replicas))
     gpus_needed = math.ceil(replicas / math.floor(1 / share)) if share else 0
-    capacity.require("Serving", cpus=cpus * replicas, gpus=gpus_needed)
+    capacity.require("Serving", cpus=cpus * replicas, gpus=gpus_needed, beside_services=False)
     return {"num_cpus": cpus, "num_gpus": share}

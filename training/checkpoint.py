@@ -13,6 +13,8 @@ from kallos.metrics import Metrics
 from kallos.rows import Rows
 from kallos.task import Task
 
+PROGRESS = "progress.json"
+
 
 @dataclass
 class Progress:
@@ -52,7 +54,7 @@ def save(
     progress: Progress,
     best: Best | None,
 ) -> None:
-    (folder / "progress.json").write_text(json.dumps(asdict(progress)))
+    (folder / PROGRESS).write_text(json.dumps(asdict(progress)))
     if not progress.finished:
         save_file(changing_weights(task), folder / "latest.safetensors")
         torch.save(optimiser.state_dict(), folder / "optimiser.pt")
@@ -69,7 +71,11 @@ def restore(folder: Path, task: Task, optimiser: torch.optim.Optimizer) -> None:
 
 
 def read_progress(folder: Path) -> Progress:
-    return Progress(**json.loads((folder / "progress.json").read_text()))
+    return parse_progress((folder / PROGRESS).read_bytes())
+
+
+def parse_progress(text: bytes) -> Progress:
+    return Progress(**json.loads(text))
 
 
 def read_best(folder: Path) -> Best | None:
@@ -78,3 +84,14 @@ def read_best(folder: Path) -> Best | None:
     weights = {key: value.clone() for key, value in load_file(folder / "best.safetensors").items()}
     with np.load(folder / "best_assessed.npz") as assessed:
         return Best(weights, dict(assessed))
+
+
+def adopt_best(folder: Path, task: Task) -> Rows:
+    """Give the task its best weights, calibrated on their assessment of `val`, and return that."""
+    best = read_best(folder)
+    assert best is not None, "a finished run has a best epoch"
+    task.load_state_dict(best.weights, strict=False)
+    task.eval()
+    if best.assessed:
+        task.conclude(best.assessed)
+    return best.assessed

@@ -10,38 +10,39 @@ from ray.data import ActorPoolStrategy
 from cluster import capacity, parallel
 from kallos.rows import Rows
 
-_ROWS_A_BATCH = 32
 
-
-def run_on_actors(
+def run_model(
     model: Any,
     items: Sequence[Any],
     produce: Callable[[Any], Iterator[Rows]],
     compute: Callable[[Any, Rows], Rows],
+    batch_size: int = 32,
+    on_this_node: bool = False,
 ) -> Iterator[Rows]:
     """`compute(model, rows)` for the rows that `produce` makes of each item, in order."""
     workers = capacity.plan_inference("Running the model")
-    dataset = (
-        parallel.stream(items, produce)
-        .repartition(target_num_rows_per_block=_ROWS_A_BATCH)
-        .map_batches(
-            _ModelActor,
-            # In a list, so that Ray hands over the reference and the plan stays small.
-            fn_constructor_args=([ray.put(model)], compute, workers),
-            batch_size=_ROWS_A_BATCH,
-            compute=ActorPoolStrategy(min_size=1, max_size=workers.count),
-            num_cpus=workers.cpus,
-            num_gpus=workers.gpus,
-        )
+    rows = parallel.stream(items, produce, on_this_node)
+    if capacity.embedded_cores() and not workers.gpus:
+        # One actor would use every core of this machine, as this process can without starting one.
+        here = _ModelHost(model, compute, workers)
+        return map(here, rows.iter_batches(batch_size=batch_size, prefetch_batches=0))
+    computed = rows.repartition(target_num_rows_per_block=batch_size).map_batches(
+        _ModelActor,
+        # In a list, so that Ray hands over the reference and the plan stays small.
+        fn_constructor_args=([ray.put(model)], compute, workers),
+        batch_size=batch_size,
+        compute=ActorPoolStrategy(min_size=1, max_size=workers.count),
+        num_cpus=workers.cpus,
+        num_gpus=workers.gpus,
     )
-    return parallel.batches(dataset)
+    return parallel.batches(computed)
 
 
-class _ModelActor:
+class _ModelHost:
     def __init__(
-        self, model: list[Any], compute: Callable[[Any, Rows], Rows], workers: capacity.Workers
+        self, model: Any, compute: Callable[[Any, Rows], Rows], workers: capacity.Workers
     ) -> None:
-        self.model = ray.get(model[0]).to("cuda" if workers.gpus else "cpu")
+        self.model = model.to("cuda" if workers.gpus else "cpu")
         self.compute = compute
         self.threads = workers.threads
 
@@ -50,3 +51,8 @@ class _ModelActor:
         torch.set_num_threads(self.threads)
         with torch.no_grad():
             return self.compute(self.model, rows)
+
+
+class _ModelActor(_ModelHost):
+    def __init__(self, reference: list[Any], *arguments: Any) -> None:
+        super().__init__(ray.get(reference[0]), *arguments)

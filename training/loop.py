@@ -1,6 +1,7 @@
 """The one training loop. It knows no model family, and of Ray only what `Site` gives it."""
 
 import itertools
+import json
 import math
 import tempfile
 import time
@@ -164,7 +165,10 @@ class Loop:
             or progress.epochs_without_gain == settings.patience
         )
         self._announce(epoch=progress.epoch, metrics=measured)
-        self._save({"epoch": progress.epoch, "value": value, "best": progress.best_value})
+        # A sweep may stop a run on this report, which is pointless once the run has ended.
+        standing = {"epoch": progress.epoch, "best": progress.best_value}
+        stoppable = value is not None and not progress.finished
+        self._save(standing | {"measured": json.dumps(progress.best_metrics)} if stoppable else {})
 
     def _save(self, metrics: Metrics) -> None:
         with tempfile.TemporaryDirectory() as folder:

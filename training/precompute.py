@@ -1,28 +1,25 @@
 """Computing a task's frozen columns once, for the images that the cache lacks."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-
-import numpy as np
+from collections.abc import Sequence
 
 from cluster import settings
 from cluster.console import progress_bar, say
-from kallos.images import square_pixels
-from kallos.rows import Rows, column
-from kallos.task import Precomputed, Task
+from kallos.rows import Rows
+from kallos.task import Task
 from training.column_cache import ColumnCache
 from training.dataset import Piece, Selection
-from training.inference import run_on_actors
-from training.reading import RowReader
+from training.inference import run_model
+from training.reading import RowReader, squares_of
 
 
 def reader_for(task: Task, selections: Sequence[Selection]) -> RowReader:
     """Fill the caches, and return a reader that joins them in and decodes no more than it must."""
     caches = {}
-    for precomputed in task.precomputed:
+    for index, precomputed in enumerate(task.precomputed):
         folder = settings.storage() / "features" / precomputed.cache_key()
         pieces = [piece for selection in selections for piece in selection.pieces]
-        _fill(ColumnCache.open(folder), precomputed, pieces)
+        _fill(ColumnCache.open(folder), task, index, pieces)
         caches[precomputed.name] = ColumnCache.open(folder)
     inputs = {precomputed.input_name for precomputed in task.precomputed}
     sizes = {key: size for key, size in task.preprocessing.image_sizes.items() if key not in inputs}
@@ -30,7 +27,8 @@ def reader_for(task: Task, selections: Sequence[Selection]) -> RowReader:
     return RowReader(preprocessing, selections[0].target, caches)
 
 
-def _fill(cache: ColumnCache, precomputed: Precomputed, pieces: list[Piece]) -> None:
+def _fill(cache: ColumnCache, task: Task, index: int, pieces: list[Piece]) -> None:
+    precomputed = task.precomputed[index]
     lacking = []
     for piece in pieces:
         missing = cache.missing(piece.table([])["hash"].to_pylist())
@@ -43,16 +41,11 @@ def _fill(cache: ColumnCache, precomputed: Precomputed, pieces: list[Piece]) -> 
     say(f"Computing {precomputed.name} for {total} images")
     size = precomputed.image_size
 
-    def decode(piece: Piece) -> Iterator[Rows]:
-        table = piece.table(["image"])
-        pixels = [square_pixels(image.as_py(), size) for image in table["image"]]
-        yield {"hash": column(table["hash"].to_pylist()), "pixels": np.stack(pixels)}
-
-    def store(precomputed: Precomputed, rows: Rows) -> Rows:
-        cache.write(rows["hash"].tolist(), precomputed(rows["pixels"]))
+    def store(task: Task, rows: Rows) -> Rows:
+        cache.write(rows["hash"].tolist(), task.precomputed[index](rows["pixels"]))
         return {"hash": rows["hash"]}
 
     done = 0
     with progress_bar(f"Computing {precomputed.name}", total) as show:
-        for stored in run_on_actors(precomputed, lacking, decode, store):
+        for stored in run_model(task, lacking, lambda piece: squares_of(piece, size), store):
             show(done := done + len(stored["hash"]))

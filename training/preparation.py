@@ -59,7 +59,7 @@ def prepare(recipe: Recipe, dataset: DataSet) -> Prepared:
         target = target.model_copy(update={"threshold": recipe.data.threshold})
     training_set = _TrainingSet(splits["train"], target)
     torch.manual_seed(recipe.train.seed)
-    task = kind(recipe.model, Origin(training_set=training_set))
+    task = kind(recipe.model, Origin(is_new=True, training_set=training_set))
     check_inputs(task, dataset, f"The recipe {recipe.name}")
     if isinstance(task, ScoringTask) and task.needs_validation:
         _check_val_varies(splits["val"])

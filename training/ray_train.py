@@ -43,6 +43,8 @@ def fit(
     """Train to the end, from the checkpoint in `folder` if there is one, and return the last."""
     # A worker waits for this poll at each checkpoint, and Ray's default is 2 s.
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.2")
+    if embedded_cores():
+        os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
     datasets = {name: stream_of(reader, rows) for name, rows in splits.items() if len(rows)}
     with _relay(on_event) as events:
         trainer = train.torch.TorchTrainer(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kallos.images import square_pixels
 from kallos.preprocessing import Preprocessing
 from kallos.rows import Rows, column, stable_number, stack
 from kallos.targets import Target
@@ -39,3 +40,10 @@ class RowReader:
     def sample(self, selection: Selection, size: int = 8) -> Rows:
         first = selection.pieces[0]
         return self.read(replace(first, indices=first.indices[:size]))
+
+
+def squares_of(piece: Piece, size: int) -> Iterator[Rows]:
+    """Only each row's `hash` and `pixels`."""
+    table = piece.table(["image"])
+    pixels = [square_pixels(image.as_py(), size) for image in table["image"]]
+    yield {"hash": column(table["hash"].to_pylist()), "pixels": np.stack(pixels)}

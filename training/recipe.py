@@ -4,7 +4,7 @@ import copy
 import difflib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import SerializeAsAny, ValidationError
@@ -13,7 +13,7 @@ from kallos.errors import Refusal
 from kallos.settings import DataSettings, Settings, TrainSettings
 
 BUILT_IN = Path(__file__).with_name("recipes")
-DEFAULT = "quick"
+_Model = TypeVar("_Model", bound=Settings)
 
 
 class Recipe(Settings):
@@ -33,6 +33,11 @@ class Recipe(Settings):
 def load_recipe(name: str, values: Mapping[str, Any] | None = None) -> Recipe:
     fields = _fields(find_file(name, BUILT_IN, "recipe"), ())
     return _validate(Path(name).stem, _overridden(fields, values or {}))
+
+
+def beside_or_built_in(name: str, file: Path) -> str:
+    """What a file means by another's name: a neighbour if there is one."""
+    return str(file.parent / name) if (file.parent / name).is_file() else name
 
 
 def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
@@ -99,8 +104,7 @@ def _fields(file: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
     fields.pop("description", None)
     if (base := fields.pop("extends", None)) is None:
         return fields
-    beside = file.parent / str(base)
-    base_file = beside if beside.is_file() else find_file(str(base), BUILT_IN, "recipe")
+    base_file = find_file(beside_or_built_in(str(base), file), BUILT_IN, "recipe")
     return _overridden(_fields(base_file, (*extended_by, file.resolve())), fields)
 
 
@@ -131,16 +135,26 @@ def _validate(name: str, fields: dict[str, Any]) -> Recipe:
     for key in dotted(fields):
         if key not in known:
             raise Refusal(f"The recipe {name} has no setting {key}.{suggestion(key, known)}")
-    sections: dict[str, Any] = {}
-    for section, kind in kinds.items():
-        try:
-            sections[section] = kind.model_validate(fields.get(section, {}))
-        except ValidationError as error:
-            raise Refusal(describe_invalid(error, section)) from error
+    sections: dict[str, Any] = {
+        section: validated(kind, fields.get(section, {}), section)
+        for section, kind in kinds.items()
+    }
     return Recipe(name=name, task=fields["task"], **sections)
 
 
-def describe_invalid(error: ValidationError, section: str) -> str:
+def validated(kind: type[_Model], fields: Any, where: str) -> _Model:
+    """A user's mapping as `kind`, or a refusal that names the key at fault."""
+    known = list(kind.model_fields)
+    for key in fields if isinstance(fields, Mapping) else ():
+        if key not in known:
+            raise Refusal(f"{where} has no setting {key}.{suggestion(str(key), known)}")
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        raise Refusal(_describe_invalid(error, where)) from error
+
+
+def _describe_invalid(error: ValidationError, section: str) -> str:
     first = error.errors()[0]
     key = ".".join([section, *map(str, first["loc"])])
     given = "" if isinstance(first["input"], dict) else f" (got {first['input']!r})"

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cluster import registry, settings, tracking
+from cluster import capacity, registry, settings, tracking
 from cluster.capacity import Workers
 from cluster.console import progress_bar, say
 from cluster.storage import Location
@@ -83,6 +83,19 @@ def check_workers(recipe: Recipe, workers: int, train_rows: int) -> None:
         raise Refusal(f"There are more workers ({workers}) than training rows ({train_rows}).")
 
 
+def check_watch(recipe: Recipe, prepared: Prepared, reader: RowReader) -> None:
+    if (watch := recipe.train.watch) is None:
+        return
+    task = prepared.task.eval()
+    measured = task.measure(loop.assess(task, reader.sample(prepared.splits["train"])))
+    known = [name for name, value in measured.items() if not isinstance(value, dict)]
+    if watch not in known:
+        raise Refusal(
+            f"train.watch: there is no metric {watch!r}.{suggestion(watch, known)} "
+            f"The metrics are {', '.join(known)}."
+        )
+
+
 @dataclass
 class Training:
     name: str
@@ -102,7 +115,7 @@ class Training:
         tracked.log_document("recipe.yaml", self.recipe.resolved())
         tracked.set_tags({"recipe": self.recipe.name, "data": self.dataset.location})
         self.reader = reader_for(task, list(splits.values()))
-        self._check_watch()
+        check_watch(self.recipe, self.prepared, self.reader)
         self.fitted = task.fit(lambda: self.reader.batches(splits["train"]))
         tracked.log_metrics(self.fitted)
 
@@ -118,19 +131,20 @@ class Training:
                 task, settings, self.reader, splits, workers, folder, show, callbacks
             )
 
+    def measured(self, last_checkpoint: Any) -> Metrics:
+        """By stage: `train` and `val` at the best epoch, and whatever `fit` gave."""
+        folder = self.record.folder / "checkpoints" / Path(last_checkpoint.path).name
+        progress = checkpoint.parse_progress((folder / checkpoint.PROGRESS).read())
+        return self.fitted | progress.best_metrics
+
     def register(self, last_checkpoint: Any) -> registry.Version:
         """Bundle the best epoch, calibrated on its assessment of `val`."""
         task, splits, tracked = self.prepared.task, self.prepared.splits, self.record.tracked
         with last_checkpoint.as_directory() as folder:
             progress = checkpoint.read_progress(Path(folder))
-            best = checkpoint.read_best(Path(folder))
-        assert best is not None
-        task.load_state_dict(best.weights, strict=False)
-        task.eval()
-        if best.assessed:
-            task.conclude(best.assessed)
-        sample = self.reader.sample(splits["val"] if best.assessed else splits["train"])
-        tracked.log_pictures(task.pictures(sample, best.assessed or None))
+            assessed = checkpoint.adopt_best(Path(folder), task)
+        sample = self.reader.sample(splits["val"] if assessed else splits["train"])
+        tracked.log_pictures(task.pictures(sample, assessed or None))
 
         measured = self.fitted | progress.best_metrics
         tracked.log_metrics({"best": progress.best_metrics | {"epoch": progress.best_epoch}})
@@ -150,20 +164,6 @@ class Training:
             "data_fingerprint": self._fingerprint,
             "parts": self.prepared.parts,
         }
-
-    def _check_watch(self) -> None:
-        if (watch := self.recipe.train.watch) is None:
-            return
-        task = self.prepared.task.eval()
-        measured = task.measure(
-            loop.assess(task, self.reader.sample(self.prepared.splits["train"]))
-        )
-        known = [name for name, value in measured.items() if not isinstance(value, dict)]
-        if watch not in known:
-            raise Refusal(
-                f"train.watch: there is no metric {watch!r}.{suggestion(watch, known)} "
-                f"The metrics are {', '.join(known)}."
-            )
 
     @contextlib.contextmanager
     def _watching(self, steps: int) -> Iterator[Callable[[dict[str, Any]], None]]:
@@ -188,6 +188,12 @@ class Training:
 
         with progress_bar("Training", steps) as show:
             yield on_event
+
+
+def default_workers(recipe: Recipe) -> int:
+    """As many GPUs as share a batch evenly."""
+    counts = range(1, max(1, capacity.idle_gpus()) + 1)
+    return max(count for count in counts if recipe.train.batch_size % count == 0)
 
 
 def summary(measured: Metrics, watch: str) -> str:

@@ -4,12 +4,16 @@ import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from kallos.encoders import hub
+from kallos import bundle
+from kallos.encoders import convmae, hub
+from kallos.errors import Refusal
+from kallos.kernels import use_fast_linear
 from kallos.origin import Origin
 
 _TIMM = "timm/"
@@ -23,6 +27,8 @@ class Encoding(NamedTuple):
     grid: Tensor
     # The encoder's own summary [B, C], else the map's mean.
     pooled: Tensor
+    # A late map or token sequence that the output follows from. Heat maps are drawn on it.
+    inner: Tensor
 
 
 class Normalise(nn.Module):
@@ -43,6 +49,7 @@ class Normalise(nn.Module):
 class ImageEncoder(nn.Module, ABC):
     def __init__(self, network: nn.Module, description: dict[str, Any], size: int) -> None:
         super().__init__()
+        use_fast_linear(network)
         self.network = network
         self.description = description
         self.size = size
@@ -61,14 +68,47 @@ class ImageEncoder(nn.Module, ABC):
 def image_encoder(
     origin: Origin, name: str, size: int, pretrained: bool = True, stride: int | None = None
 ) -> ImageEncoder:
-    """`name` is `timm/...`, or a transformers hub name or folder.
+    """`name` is `timm/...`, a transformers hub name or folder, or a ConvMAE of Kallos's own.
 
     With `stride`, a timm network is cut after its last map that is no coarser.
     """
+    if _names_a_kallos_model(name) if origin.is_new else "convmae" in origin.documents[_DOCUMENT]:
+        return _OwnEncoder(origin, name, size, pretrained)
     with hub.fetching(name):
         if name.startswith(_TIMM):
             return _TimmEncoder(origin, name.removeprefix(_TIMM), size, pretrained, stride)
         return _TransformersEncoder(origin, name, size, pretrained)
+
+
+def _names_a_kallos_model(name: str) -> bool:
+    """A hub's names are OWNER/MODEL, and the registry's are NAME, NAME@alias or NAME/3."""
+    if (Path(name) / "config.json").is_file():
+        return False
+    return bundle.is_bundle(Path(name)) or "/" not in name or name.rpartition("/")[2].isdecimal()
+
+
+class _OwnEncoder(ImageEncoder):
+    def __init__(self, origin: Origin, name: str, size: int, pretrained: bool) -> None:
+        if size % convmae.PATCH:
+            raise Refusal(f"model.image_size must be a multiple of {convmae.PATCH} for a ConvMAE.")
+        source = bundle.open_part(origin, name, "convmae") if origin.is_new else None
+
+        def describe() -> dict[str, Any]:
+            assert source is not None
+            sizes = source.settings.model_dump(mode="json", include={"widths", "depths", "heads"})
+            return {"convmae": sizes} | convmae.NORMALISATION
+
+        description = origin.document(_DOCUMENT, describe)
+        network = convmae.ConvMaeEncoder(**description["convmae"])
+        if source and pretrained:
+            network.load_state_dict(source.get_submodule("encoder").state_dict())
+        super().__init__(network, description, size)
+
+    def forward(self, pixels: Tensor) -> Encoding:
+        tokens, stages = self.network(self.normalise(pixels))
+        grid = as_map(tokens)
+        maps = [stage.permute(0, 3, 1, 2) for stage in stages]
+        return Encoding([*maps, grid], grid, grid.mean(dim=(2, 3)), grid)
 
 
 class _TimmEncoder(ImageEncoder):
@@ -90,7 +130,7 @@ class _TimmEncoder(ImageEncoder):
         maps = self.network(self.normalise(pixels))
         if getattr(self.network, "output_fmt", None) == "NHWC":
             maps = [channels_last.permute(0, 3, 1, 2) for channels_last in maps]
-        return Encoding(maps, maps[-1], maps[-1].mean(dim=(2, 3)))
+        return Encoding(maps, maps[-1], maps[-1].mean(dim=(2, 3)), maps[-1])
 
 
 def _describe_timm(name: str, size: int, stride: int | None) -> dict[str, Any]:
@@ -148,16 +188,18 @@ class _TransformersEncoder(ImageEncoder):
         output = self.network(self.normalise(pixels), output_hidden_states=True, **self.options)
         depth = len(output.hidden_states) - 1
         layers = sorted({math.ceil(depth * quarter / 4) for quarter in (1, 2, 3, 4)})
-        grid = _as_map(output.last_hidden_state)
+        grid = as_map(output.last_hidden_state)
         pooled = getattr(output, "pooler_output", None) if self.description["has_pooler"] else None
         return Encoding(
-            [_as_map(output.hidden_states[layer]) for layer in layers],
+            [as_map(output.hidden_states[layer]) for layer in layers],
             grid,
             grid.mean(dim=(2, 3)) if pooled is None else pooled.flatten(1),
+            output.hidden_states[layers[max(len(layers) - 2, 0)]],
         )
 
 
-def _as_map(features: Tensor) -> Tensor:
+def as_map(features: Tensor) -> Tensor:
+    """Tokens [B, L, C] or a map, as a map [B, C, H, W]."""
     if features.ndim == 4:
         return features
     # Class and register tokens come first, and are fewer than would fill a larger square.

@@ -5,6 +5,7 @@ hold is the other half. The comments name the defect but never its strength.
 """
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -24,28 +25,40 @@ _SENTENCES = ("what a {} {}", "a {} {} overall", "i see a {} {} here", "such a {
 _VOTERS = 200
 
 
+@dataclass(frozen=True)
+class Photo:
+    picture: Image.Image
+    defect: str
+    comments: list[str]
+    votes: list[int]
+
+
+def draw_photo(index: int, comments: bool, seed: int = 0, bins: int = 10) -> Photo:
+    chance = np.random.default_rng([seed, index])
+    defect, strength = DEFECTS[index % len(DEFECTS)], chance.random()
+    picture = _spoil(_landscape(chance), defect, strength, chance)
+    quality, said = 1 - strength, []
+    if comments:
+        level = chance.integers(len(_OPINIONS))
+        quality = (quality + (level + 0.5) / len(_OPINIONS)) / 2
+        opinion = chance.choice(_OPINIONS[level]), chance.choice(_SUBJECTS)
+        said = [f"the photo is too {defect}", chance.choice(_SENTENCES).format(*opinion)]
+    on_ten = chance.normal(2.5 + 6 * quality, 1.2, _VOTERS)
+    votes = np.rint((on_ten - 1) * (bins - 1) / 9).clip(0, bins - 1).astype(int)
+    return Photo(picture, defect, said, np.bincount(votes, minlength=bins).tolist())
+
+
 def write_photos(folder: Path, count: int, comments: bool = False, seed: int = 0) -> Path:
     """Returns the ratings table."""
     (folder / "images").mkdir(parents=True, exist_ok=True)
     lines = []
     for index in range(count):
-        chance = np.random.default_rng([seed, index])
-        defect, strength = DEFECTS[index % len(DEFECTS)], chance.random()
-        name = f"images/{defect}-{index:04}.png"
-        _spoil(_landscape(chance), defect, strength, chance).save(folder / name)
-        row: dict[str, object] = {"image": name}
-        quality = 1 - strength
-        if comments:
-            level = chance.integers(len(_OPINIONS))
-            quality = (quality + (level + 0.5) / len(_OPINIONS)) / 2
-            opinion = chance.choice(_OPINIONS[level]), chance.choice(_SUBJECTS)
-            row["comments"] = [
-                f"the photo is too {defect}",
-                chance.choice(_SENTENCES).format(*opinion),
-            ]
-        votes = np.rint(chance.normal(2.5 + 6 * quality, 1.2, _VOTERS)).clip(1, 10)
-        row |= {f"votes_{score}": int(np.sum(votes == score)) for score in range(1, 11)}
-        lines.append(json.dumps(row) + "\n")
+        photo = draw_photo(index, comments, seed)
+        name = f"images/{photo.defect}-{index:04}.png"
+        photo.picture.save(folder / name)
+        votes = {f"votes_{score}": votes for score, votes in enumerate(photo.votes, 1)}
+        said = {"comments": photo.comments} if comments else {}
+        lines.append(json.dumps({"image": name} | said | votes) + "\n")
     table = folder / "ratings.jsonl"
     table.write_text("".join(lines), encoding="utf-8")
     return table

@@ -5,20 +5,26 @@ from collections.abc import Sequence
 import typer
 
 from cluster import settings
-from pipelines.cli import making, using
+from pipelines.cli import keeping, making, using
 from pipelines.cli.guard import guarded
 
 COMMANDS = (
     using.demo,
     making.ingest,
     making.train,
+    making.sweep,
+    making.pipeline,
     making.evaluate,
     using.score,
+    using.caption,
+    using.explain,
+    making.expand,
     using.serve,
-    using.models,
-    using.recipes,
-    using.export,
-    using.ui,
+    keeping.models,
+    keeping.recipes,
+    keeping.promote,
+    keeping.export,
+    keeping.ui,
 )
 
 

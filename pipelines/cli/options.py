@@ -1,6 +1,9 @@
 """Arguments that several commands take."""
 
-from typing import Annotated
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -16,7 +19,9 @@ Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
 ]
 RunName = Annotated[str | None, Option(help="Name the run. The same name resumes it.")]
-Workers = Annotated[int | None, Option(min=1, help="By default one a GPU, else one.")]
+Workers = Annotated[int | None, Option(min=1, help="For train, by default one a GPU. Else one.")]
+Port = Annotated[int, Option(min=1, max=65535)]
+Exit = Annotated[bool, Option("--exit", help="Stop instead of staying up to serve.")]
 
 SourceFormat = Annotated[Format | None, Option("--format", help="By default, table or folder.")]
 Images = Annotated[str | None, Option(help="The folder that the table's paths start from.")]
@@ -34,14 +39,29 @@ Encoding = Annotated[str | None, Option(help="The table's text encoding, if not 
 SheetName = Annotated[str | None, Option("--sheet", help="The workbook's sheet.")]
 
 
-def ingest_options(
-    source_format: Format | None,
-    images: str | None,
-    target: str | None,
-    scale: tuple[float, float] | None,
-    columns: list[str] | None,
-    encoding: str | None,
-    sheet: str | None,
+def takes_ingest_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the ingest options in place of the command's first parameter, which gets them."""
+    shared = inspect.signature(_ingest_options).parameters
+    _, *own = inspect.signature(command).parameters.values()
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        command(_ingest_options(**{name: arguments.pop(name) for name in shared}), **arguments)
+
+    parameters = [*own, *shared.values()]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def _ingest_options(
+    source_format: SourceFormat = None,
+    images: Images = None,
+    target: Targets = None,
+    scale: Scale = None,
+    columns: Columns = None,
+    encoding: Encoding = None,
+    sheet: SheetName = None,
 ) -> IngestOptions:
     if malformed := [pair for pair in columns or () if "=" not in pair]:
         raise Refusal(f"--column takes ROLE=NAME, as in image=filename, not {malformed[0]!r}.")

@@ -1,14 +1,20 @@
 """Results, on standard output."""
 
+import contextlib
 import json
 import math
+import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import typer
 from rich import box
 from rich.table import Table
 
-from cluster.console import results
+from cluster.console import results, say
+from pipelines.cli.guard import SOME_FAILED
+
+_WIDTH_IN_A_FILE = 200
 
 
 def print_json(value: Any) -> None:
@@ -21,14 +27,38 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], title: str
         table.add_column(name, overflow="fold")
     for row in rows:
         table.add_row(*row)
-    results.print(table, width=None if results.is_terminal else 160, soft_wrap=False)
+    if not results.is_terminal:
+        results.width = _WIDTH_IN_A_FILE
+    results.print(table, soft_wrap=False)
 
 
-def describe_prediction(line: dict[str, Any]) -> str:
+def print_lines(lines: Iterable[dict[str, Any]], as_json: bool, quiet: bool = False) -> None:
+    """One line an input. Exits with SOME_FAILED if any is an error."""
+    total = failed = 0
+    for line in lines:
+        total, failed = total + 1, failed + ("error" in line)
+        if as_json:
+            print_json(line)
+        elif not quiet:
+            results.print(_describe_line(line))
+    if failed:
+        say(f"{failed} of {total} images failed.")
+        raise typer.Exit(SOME_FAILED)
+
+
+def stay_up() -> None:
+    say("Press Ctrl-C to stop.")
+    with contextlib.suppress(KeyboardInterrupt):
+        threading.Event().wait()
+
+
+def _describe_line(line: dict[str, Any]) -> str:
     if "error" in line:
         return f"{line['image']}: error: {line['error']}"
+    if "comment" in line:
+        return f"{line['image']}: {line['comment']}"
     low, high = line["scale"]
-    text = f"{line['image']}: {line['score']:.2f} on {low:g} to {high:g}"
+    text = f"{line['image'] or 'The comments'}: {line['score']:.2f} on {low:g} to {high:g}"
     text += f", percentile {line['percentile']:.0f}"
     if "interval" in line:
         text += ", 90% interval {:.2f} to {:.2f}".format(*line["interval"])

@@ -1,131 +1,92 @@
-"""Commands that use models, and those that list what there is."""
+"""Commands that use models."""
 
-import contextlib
-import threading
-from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
-from cluster import settings
 from cluster.console import results, say
+from cluster.storage import Location
 from pipelines.cli import options as o
-from pipelines.cli.guard import SOME_FAILED
-from pipelines.cli.output import describe_prediction, print_json, print_table
+from pipelines.cli.output import print_lines, stay_up
 
-Paths = Annotated[list[str], Argument(help="Images, folders or s3:// prefixes.")]
+_PATHS_HELP = "Images, folders or s3:// prefixes."
 Comments = Annotated[list[str] | None, Option("--comment", help="A comment. Repeatable.")]
-Port = Annotated[int, Option(min=1, max=65535)]
 
 
-def demo(
-    exit_when_done: Annotated[bool, Option("--exit", help="Stop instead of staying up.")] = False,
-) -> None:
+def demo(exit_when_done: o.Exit = False) -> None:
     """Train, evaluate and serve tiny models on synthetic data."""
     from pipelines import demo as job
 
     with job.demo():
         if not exit_when_done:
-            _stay_up()
+            stay_up()
 
 
 def score(
     model: o.Model,
-    paths: Paths,
+    paths: Annotated[list[str] | None, Argument(help=_PATHS_HELP)] = None,
     comments: Comments = None,
-    out: Annotated[str | None, Option(help="A .csv, .parquet or .jsonl file.")] = None,
+    out: Annotated[str | None, Option(help="A .csv, .parquet or .jsonl file. Resumes.")] = None,
     as_json: o.Json = False,
 ) -> None:
     """Score images."""
     from pipelines import score as job
+    from pipelines.score_files import OUTPUT_ENDINGS
 
-    destination = o.output_file(out, "--out", *job.OUTPUT_ENDINGS) if out else None
-    lines = list(job.score(model, paths, comments or ()))
-    failed = sum("error" in line for line in lines)
-    if destination:
-        job.write_lines(lines, destination)
-        say(f"Wrote {len(lines) - failed} scores and {failed} errors to {destination}")
-    for line in lines:
-        if as_json:
-            print_json(line)
-        elif not destination:
-            results.print(describe_prediction(line))
-    if failed:
-        raise typer.Exit(SOME_FAILED)
+    if out is None:
+        print_lines(job.score(model, paths or (), comments or ()), as_json)
+        return
+    destination = o.output_file(out, "--out", *OUTPUT_ENDINGS)
+    lines = job.score_to_file(model, paths or (), comments or (), destination)
+    say(f"The scores are in {destination}")
+    print_lines(lines, as_json, quiet=True)
+
+
+def caption(
+    model: o.Model,
+    paths: Annotated[list[str], Argument(help=_PATHS_HELP)],
+    beam: Annotated[int | None, Option(min=1, max=100, help="Beam width. 1 is greedy.")] = None,
+    attention: Annotated[
+        str | None, Option(metavar="FOLDER", help="Draw where it looked for each word.")
+    ] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Write a comment for each image."""
+    from pipelines import look
+
+    if folder := Location.of(attention) if attention else None:
+        folder.check_writable()
+    print_lines(look.caption(model, paths, beam, folder), as_json)
+
+
+def explain(
+    model: o.Model,
+    image: str,
+    out: Annotated[str, Option(metavar="FILE.png")],
+    attribute: Annotated[str | None, Option(help="By default, the overall score.")] = None,
+    comments: Comments = None,
+) -> None:
+    """Draw a heat map of the regions that raise an image's score."""
+    from pipelines import look
+
+    destination = o.output_file(out, "--out", ".png")
+    look.explain(model, image, destination, attribute, comments or ())
+    say(f"The heat map is in {destination}")
 
 
 def serve(
     models: Annotated[list[str], Argument(help="NAME, NAME@alias, NAME/3 or bundle folders.")],
     host: str = "127.0.0.1",
-    port: Port = 8000,
+    port: o.Port = 8000,
     assignments: o.Assignments = None,
 ) -> None:
     """Serve models over HTTP."""
     from pipelines import serve as job
-    from training.recipe import parse_assignments
+    from serving.options import ServeOptions
+    from training.recipe import parse_assignments, validated
 
-    options = job.serve_options({"models": models} | parse_assignments(assignments or ()))
+    values = parse_assignments(assignments or ()) | {"models": models}
+    options = validated(ServeOptions, values, "serve")
     with job.serving(options, host, port) as address:
         results.print(f"Serving at {address}")
-        _stay_up()
-
-
-def models(as_json: o.Json = False) -> None:
-    """List the registered models and their versions."""
-    from cluster import registry
-
-    versions = registry.listing()
-    if as_json:
-        print_json(versions)
-    elif not versions:
-        results.print("No model has been trained yet.")
-    else:
-        rows = (
-            (f"{v['name']}/{v['version']}", ", ".join(v["aliases"]), v["recipe"], v["result"])
-            for v in versions
-        )
-        print_table(("Model", "Aliases", "Recipe", "Result"), rows)
-
-
-def recipes(
-    name: Annotated[str | None, Argument(help="Show every setting of this recipe.")] = None,
-    as_json: o.Json = False,
-) -> None:
-    """List the built-in recipes, or show one."""
-    import yaml
-
-    from training.recipe import descriptions, load_recipe
-
-    if as_json:
-        print_json(load_recipe(name).resolved() if name else descriptions())
-    elif name:
-        results.print(yaml.safe_dump(load_recipe(name).resolved(), sort_keys=False), end="")
-    else:
-        print_table(("Recipe", "What it is"), descriptions().items())
-
-
-def export(model: o.Model, folder: Path) -> None:
-    """Copy a model's bundle to a folder."""
-    from pipelines import export as job
-
-    job.export(model, folder)
-    say(f"The bundle is in {folder}")
-
-
-def ui(port: Port = 5000) -> None:
-    """Open MLflow on the embedded store."""
-    from pipelines.ui import mlflow_ui
-
-    if settings.tracking_uri().startswith("http"):
-        results.print(f"MLflow is at {settings.tracking_uri()}")
-        return
-    with mlflow_ui(port) as address:
-        results.print(f"MLflow is at {address}")
-        _stay_up()
-
-
-def _stay_up() -> None:
-    say("Press Ctrl-C to stop.")
-    with contextlib.suppress(KeyboardInterrupt):
-        threading.Event().wait()
+        stay_up()

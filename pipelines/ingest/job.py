@@ -1,5 +1,6 @@
 """The ingest job: list the source, decode every image once, split, and write."""
 
+import functools
 import hashlib
 import json
 import uuid
@@ -14,7 +15,7 @@ from cluster.storage import Location
 from kallos import images
 from kallos.errors import Refusal
 from pipelines.files import find_images, read_image, relative_name
-from pipelines.ingest import shards
+from pipelines.ingest import public, shards
 from pipelines.ingest.listing import Entry, IngestOptions, Listing, Rejection
 from pipelines.ingest.splits import assign_splits
 from pipelines.ingest.table import read_table
@@ -26,6 +27,7 @@ _CAUSES_SHOWN = 5
 
 def ingest(source: str, out: str, options: IngestOptions) -> DataSet:
     destination = Location.of(out)
+    destination.check_reachable()
     shards.check_destination(destination)
     listing = list_source(Location.of(source), options)
     return store(listing, destination)
@@ -44,34 +46,42 @@ def opener(data: str, options: IngestOptions) -> Callable[[], DataSet]:
     The source is read now, so that its faults show before Ray starts. The result needs Ray.
     """
     location = Location.of(data)
+    location.check_reachable()
     if is_data_set(location):
         if options != IngestOptions():
             raise Refusal(f"{data} is already ingested, so the ingest options do not apply to it.")
         dataset = DataSet.open(location)
         return lambda: dataset
-    listing = list_source(location, options)
+    return functools.partial(keep_in_storage, list_source(location, options))
 
-    def ingest_once() -> DataSet:
-        check(listing)
-        folder = settings.storage() / "datasets" / _storage_name(listing)
-        if is_data_set(folder):
-            return _announced(listing, DataSet.open(folder))
-        folder.check_writable()
-        return _announced(listing, shards.write_data_set(listing, folder))
 
-    return ingest_once
+def keep_in_storage(listing: Listing) -> DataSet:
+    """Under a name that follows from the content, so that the same source is stored once."""
+    check(listing)
+    folder = settings.storage() / "datasets" / _storage_name(listing)
+    if is_data_set(folder):
+        return _announced(listing, DataSet.open(folder))
+    folder.check_writable()
+    return _announced(listing, shards.write_data_set(listing, folder))
+
+
+def check_exists(source: Location) -> None:
+    source.check_reachable()
+    if not source.is_file() and not source.is_folder():
+        raise Refusal(f"{source} does not exist.")
 
 
 def list_source(source: Location, options: IngestOptions) -> Listing:
     if options.scale and not options.scale[0] < options.scale[1]:
         raise Refusal("--scale takes the lowest rating, then the highest.")
-    if not source.is_file() and not source.is_folder():
-        raise Refusal(f"{source} does not exist.")
+    check_exists(source)
     kind = options.format or ("table" if source.is_file() else "folder")
     if kind == "table":
         if not source.is_file():
             raise Refusal(f"{source} is a folder, not a table.")
         listing = read_table(source, options)
+    elif options.target or options.scale or options.columns:
+        raise Refusal(f"--target, --scale and --column apply to a table, and {source} is not one.")
     else:
         listing = _READERS[kind](source, options)
     if not listing.entries:
@@ -79,7 +89,7 @@ def list_source(source: Location, options: IngestOptions) -> Listing:
     return listing
 
 
-def check(listing: Listing, run: Callable = parallel.map_items) -> None:
+def check(listing: Listing) -> None:
     """Decode and hash every image, set aside what fails, and give each entry its split."""
     with_images = [entry for entry in listing.entries if entry.image]
     chunks = [
@@ -87,7 +97,7 @@ def check(listing: Listing, run: Callable = parallel.map_items) -> None:
         for start in range(0, len(with_images), _IMAGES_A_TASK)
     ]
     with progress_bar("Checking images", len(with_images)) as show:
-        found = run(_inspect, chunks, shards.reads_local_files(listing))
+        found = parallel.map_items(_inspect, chunks, shards.reads_local_files(listing))
         outcomes = (outcome for chunk in found for outcome in chunk)
         for done, (entry, outcome) in enumerate(zip(with_images, outcomes, strict=True), 1):
             if isinstance(outcome, str):
@@ -113,12 +123,16 @@ def refuse_if_too_many(listing: Listing) -> None:
     counted = failed if usable else listing.rejected
     cause, times = _causes(counted)[0]
     example = next(rejection for rejection in counted if rejection.cause == cause)
+    particulars = example.reason.partition(": ")[2]
     file = Location.of(settings.home()) / "logs" / f"rejected-{uuid.uuid4().hex[:8]}.csv"
     shards.write_rejected(listing.rejected, file)
+    others = "".join(f"\n  {n}: {other}" for other, n in _causes(counted)[1:_CAUSES_SHOWN])
     raise Refusal(
         f"{len(counted)} of {usable + len(counted)} rows cannot be used, which is more than a "
         f"fifth. The commonest cause ({times} rows) is that {cause}, as with {example.item}"
-        f"{f' on line {example.line}' if example.line else ''}. All are listed in {file}"
+        f"{f' on line {example.line}' if example.line else ''}"
+        f"{f' ({particulars})' if particulars else ''}. All are listed in {file}"
+        f"{others}"
     )
 
 
@@ -139,13 +153,18 @@ def rejected_file(dataset: DataSet) -> Location:
 
 
 def _read_folder(folder: Location, options: IngestOptions) -> Listing:
-    if options.target or options.scale or options.columns:
-        raise Refusal(f"{folder} is a folder of unrated images. For ratings, give the table.")
+    if not folder.is_folder():
+        raise Refusal(f"{folder} is a file, not a folder of images.")
     files = find_images(folder)
     return Listing([Entry(relative_name(file, folder), [None], image=file) for file in files])
 
 
-_READERS = {"folder": _read_folder}
+_READERS = {
+    "folder": _read_folder,
+    "ava": public.read_ava,
+    "photonet": public.read_photonet,
+    "dpc": public.read_dpc,
+}
 
 
 def _inspect(files: list[Location]) -> list[tuple[str, int] | str]:

@@ -14,7 +14,7 @@ from cluster.storage import Location
 from kallos.errors import Refusal
 from pipelines.files import read_image
 from pipelines.ingest.listing import Entry, Listing, Rejection
-from pipelines.spreadsheet import to_csv
+from pipelines.spreadsheet import write_csv
 from training.dataset import MANIFEST, SCHEMA, SPLITS, DataSet, Manifest, Shard, Split, is_data_set
 
 REJECTED = "rejected.csv"
@@ -90,7 +90,8 @@ def write_data_set(listing: Listing, out: Location) -> DataSet:
 
 def write_rejected(rejected: list[Rejection], file: Location) -> None:
     ordered = sorted(rejected, key=lambda rejection: rejection.line or 0)
-    file.write(to_csv(("line", "item", "reason"), ((r.line, r.item, r.reason) for r in ordered)))
+    with file.draft() as draft:
+        write_csv(draft, ("line", "item", "reason"), ((r.line, r.item, r.reason) for r in ordered))
 
 
 def reads_local_files(listing: Listing) -> bool:

@@ -35,7 +35,13 @@ class Nima(ScoringTask):
         self.head = rating_head(self.encoder.width, self.target.width, settings.dropout)
 
     def rate(self, rows: Rows) -> Tensor:
-        grid = self.encoder(self.tensor(rows["pixels"])).grid
+        return self._rate(self.encoder(self.tensor(rows["pixels"])).grid)
+
+    def trace(self, pixels: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+        encoding = self.encoder(pixels)
+        return encoding.inner, self.scores_of(self._rate(encoding.grid))
+
+    def _rate(self, grid: Tensor) -> Tensor:
         return self.rating_scale(self.head(grid.mean(dim=(2, 3))))
 
     def augment(self, rows: Rows, settings: TrainSettings) -> Rows:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from kallos.calibration import conformal_margins
-from kallos.encoders.image import ImageEncoder, image_encoder
+from kallos.encoders.image import Encoding, ImageEncoder, image_encoder
 from kallos.errors import Refusal
 from kallos.losses import masked_mse
 from kallos.metrics import Metrics
@@ -40,9 +40,12 @@ class PooledFeatures(Precomputed):
         super().__init__("features", encoder, encoder.size, encoder.description)
 
     def compute(self, pixels: Tensor) -> np.ndarray:
-        encoding = self.network(pixels)
-        blocks = [encoding.pooled, *(stage.mean(dim=(2, 3)) for stage in encoding.stages)]
-        return torch.cat([functional.normalize(block) for block in blocks], dim=1).cpu().numpy()
+        return _features(self.network(pixels)).cpu().numpy()
+
+
+def _features(encoding: Encoding) -> Tensor:
+    blocks = [encoding.pooled, *(stage.mean(dim=(2, 3)) for stage in encoding.stages)]
+    return torch.cat([functional.normalize(block) for block in blocks], dim=1)
 
 
 class Quick(ScoringTask):
@@ -74,6 +77,11 @@ class Quick(ScoringTask):
     def rate(self, rows: Rows) -> Tensor:
         outputs = self.head(self.tensor(self._inputs(rows)))
         return torch.tensor(self._as_ratings(outputs.detach().double().cpu().numpy()))
+
+    def trace(self, pixels: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+        encoding = self.encoder(pixels)
+        outputs = self.head(_features(encoding)[:, np.concatenate(self.blocks)])
+        return encoding.inner, outputs[:, : len(self.target.names)]
 
     def forward(self, rows: Rows) -> Tensor:
         outputs = self.head(self.tensor(self._inputs(rows)))

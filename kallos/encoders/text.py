@@ -1,0 +1,159 @@
+"""Text encoders: a pretrained BERT, and Kim's 2014 Text-CNN. B rows, T tokens."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kallos.comments import Cleaning, training_comments
+from kallos.encoders import hub
+from kallos.errors import Refusal
+from kallos.kernels import use_fast_linear
+from kallos.origin import Origin
+from kallos.vocabulary import PAD, Vocabulary, commonest_words, pad
+
+TEXT_CNN = "textcnn"
+_CNN_WORDS = 50_000
+_CNN_EMBEDDING = 300
+_CNN_WINDOWS = (3, 4, 5)
+_CNN_FILTERS = 100
+# No token is longer, so the text past this many characters a token is never read.
+_MOST_CHARACTERS_A_TOKEN = 100
+
+
+class TextEncoder(nn.Module, ABC):
+    width: int
+    # The most tokens of a text that are read.
+    limit: int
+
+    @abstractmethod
+    def encode(self, text: str) -> list[int]: ...
+
+    @abstractmethod
+    def summarise(self, tokens: Tensor, real: Tensor) -> Tensor:
+        """Padded tokens [B, T] to one vector a row [B, width]."""
+
+    def tokenise(self, text: str) -> list[int]:
+        return self.encode(text[: self.limit * _MOST_CHARACTERS_A_TOKEN])[: self.limit]
+
+    def batch(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
+        """Padded to the longest of the batch, because masked padding changes no result."""
+        device = next(self.parameters()).device
+        tokens, real = pad([self.tokenise(text) for text in texts], at_least=1)
+        return torch.tensor(tokens, device=device), torch.tensor(real, device=device)
+
+    def forward(self, texts: Sequence[str]) -> Tensor:
+        return self.summarise(*self.batch(texts))
+
+
+def text_encoder(origin: Origin, name: str, max_tokens: int, cleaning: Cleaning) -> TextEncoder:
+    if name == TEXT_CNN:
+        return TextCnn(origin, max_tokens, cleaning)
+    return Bert(origin, name, max_tokens, other_tokens=2)
+
+
+class Bert(TextEncoder):
+    """`other_tokens` of the `max_tokens` are not text: [CLS], [SEP] and any image tokens."""
+
+    def __init__(self, origin: Origin, name: str, max_tokens: int, other_tokens: int) -> None:
+        from tokenizers import Tokenizer
+        from transformers import BertModel
+
+        super().__init__()
+        with hub.fetching(name):
+            description = origin.document("text_encoder", lambda: _describe_bert(name))
+            config = hub.rebuild_config(description["config"])
+            if origin.is_new:
+                self.network, report = BertModel.from_pretrained(
+                    name, add_pooling_layer=False, dtype=torch.float32, output_loading_info=True
+                )
+                hub.refuse_missing_weights(name, list(report["missing_keys"]))
+            else:
+                self.network = BertModel(config, add_pooling_layer=False)
+            rules = origin.document("tokenizer", lambda: _describe_tokenizer(name))
+        use_fast_linear(self.network)
+        self.tokenizer = Tokenizer.from_str(json.dumps(rules))
+        self.cls, self.sep = description["cls"], description["sep"]
+        self.width = config.hidden_size
+        self.limit = max_tokens - other_tokens
+        if max_tokens > config.max_position_embeddings:
+            raise Refusal(f"model.max_tokens: {name} takes {config.max_position_embeddings}.")
+        if self.limit < 1:
+            raise Refusal(f"model.max_tokens must be above {other_tokens}, to leave room for text.")
+
+    def encode(self, text: str) -> list[int]:
+        return self.tokenizer.encode(text, add_special_tokens=False).ids
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        return self.network.embeddings.word_embeddings(tokens)
+
+    def read(self, embedded: Tensor, segments: Tensor, positions: Tensor, real: Tensor) -> Tensor:
+        """The last layer's first token [B, width]. BERT adds segments and positions, and norms."""
+        return self.network(
+            inputs_embeds=embedded,
+            token_type_ids=segments,
+            position_ids=positions,
+            attention_mask=real,
+        ).last_hidden_state[:, 0]
+
+    def summarise(self, tokens: Tensor, real: Tensor) -> Tensor:
+        """[CLS] text [SEP], as BERT was pretrained."""
+        lengths = real.sum(dim=1, keepdim=True)
+        tokens = nn.functional.pad(nn.functional.pad(tokens, (1, 0), value=self.cls), (0, 1))
+        positions = torch.arange(tokens.shape[1], device=tokens.device).expand_as(tokens)
+        tokens = tokens.masked_fill(positions == lengths + 1, self.sep)
+        segments = torch.zeros_like(tokens)
+        return self.read(self.embed(tokens), segments, positions, positions <= lengths + 1)
+
+
+def _describe_bert(name: str) -> dict[str, Any]:
+    from transformers import AutoConfig, AutoTokenizer
+
+    config = AutoConfig.from_pretrained(name)
+    if config.model_type != "bert":
+        raise Refusal(f"model.text_encoder must be a BERT, and {name} is a {config.model_type}.")
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    marks = {"cls": tokenizer.cls_token_id, "sep": tokenizer.sep_token_id}
+    return {"config": hub.describe_config(config)} | marks
+
+
+def _describe_tokenizer(name: str) -> dict[str, Any]:
+    from transformers import AutoTokenizer
+
+    rules = json.loads(AutoTokenizer.from_pretrained(name).backend_tokenizer.to_str())
+    # Without added tokens, "[SEP]" in a comment is three pieces of text like any other.
+    return rules | {"added_tokens": [], "truncation": None, "padding": None}
+
+
+class TextCnn(TextEncoder):
+    """Word embeddings, filters over 3, 4 and 5 words, and each filter's maximum."""
+
+    def __init__(self, origin: Origin, max_tokens: int, cleaning: Cleaning) -> None:
+        super().__init__()
+        known = origin.document(
+            "vocabulary", lambda: commonest_words(training_comments(origin, cleaning), _CNN_WORDS)
+        )
+        self.vocabulary = Vocabulary(known)
+        self.limit = max_tokens
+        self.width = _CNN_FILTERS * len(_CNN_WINDOWS)
+        self.embedding = nn.Embedding(len(self.vocabulary), _CNN_EMBEDDING, padding_idx=PAD)
+        # Small, so that a word which training never met adds next to nothing.
+        nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
+        self.filters = nn.ModuleList(
+            nn.Conv1d(_CNN_EMBEDDING, _CNN_FILTERS, window) for window in _CNN_WINDOWS
+        )
+
+    def encode(self, text: str) -> list[int]:
+        return self.vocabulary.encode(text)
+
+    def summarise(self, tokens: Tensor, real: Tensor) -> Tensor:
+        embedded = (self.embedding(tokens) * real[:, :, None]).transpose(1, 2)
+        # A window starts at each real word, and sees zeros past the last.
+        responses = [
+            filters(nn.functional.pad(embedded, (0, window - 1))).relu() * real[:, None]
+            for window, filters in zip(_CNN_WINDOWS, self.filters, strict=True)
+        ]
+        return torch.cat(responses, dim=1).amax(dim=2)

@@ -1,0 +1,113 @@
+"""AACP (Jiang et al. 2024), equation 1: attributes from a frozen encoder's tokens and the image."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from kallos.encoders.image import ImageEncoder, Normalise, image_encoder
+from kallos.errors import Refusal
+from kallos.metrics import Metrics
+from kallos.models.aacp import parts
+from kallos.origin import Origin
+from kallos.preprocessing import Preprocessing
+from kallos.rows import Rows
+from kallos.scoring import ScoringTask
+from kallos.settings import Settings
+from kallos.task import Precomputed
+
+# A CNN is cut where its grid is a ConvMAE's.
+_STRIDE = 16
+
+
+class AacpSettings(Settings):
+    # A registered ConvMAE, or any pretrained encoder.
+    encoder: str = "google/siglip2-base-patch16-224"
+    # False leaves the encoder's weights random: Table 3's row without self-supervised learning.
+    pretrained: bool = True
+    image_size: int = Field(256, ge=32, multiple_of=_STRIDE)
+    spatial: bool = True
+    spatial_widths: tuple[PositiveInt, ...] = Field((32, 64, 128, 256), min_length=1)
+    channel: bool = True
+    disentangled: bool = True
+    components: int = Field(8, ge=1)
+    head_width: int = Field(128, ge=1)
+
+
+class FrozenTokens(Precomputed):
+    def __init__(self, encoder: ImageEncoder) -> None:
+        super().__init__("tokens", encoder, encoder.size, encoder.description)
+
+    def compute(self, pixels: Tensor) -> np.ndarray:
+        # Half precision halves what is stored and streamed, and callers get the same rounding.
+        limit = torch.finfo(torch.float16).max
+        return self.network(pixels).grid.clamp(-limit, limit).half().contiguous().cpu().numpy()
+
+
+class Aacp(ScoringTask):
+    settings_type = AacpSettings
+    token_mean: Tensor
+    token_spread: Tensor
+
+    def __init__(self, settings: AacpSettings, origin: Origin) -> None:
+        super().__init__(settings, origin)
+        size = settings.image_size
+        if settings.spatial and size < 2 ** (len(settings.spatial_widths) + 1):
+            raise Refusal(f"model.spatial_widths halves {size} pixels too many times.")
+        self.encoder = image_encoder(origin, settings.encoder, size, settings.pretrained, _STRIDE)
+        self.precomputed = [tokens := FrozenTokens(self.encoder)]
+        self.preprocessing = Preprocessing(image_sizes={"pixels": size, tokens.input_name: size})
+        self.normalise = Normalise(mean=[0.5] * 3, std=[0.25] * 3)
+        width = self.encoder.width
+        self.register_buffer("token_mean", torch.zeros(width, 1, 1))
+        self.register_buffer("token_spread", torch.ones(width, 1, 1))
+
+        self.channel = parts.ChannelPerception() if settings.channel else nn.Identity()
+        if settings.spatial:
+            self.spatial = parts.SpatialPerception(settings.spatial_widths, width)
+            width += settings.spatial_widths[-1]
+        outputs = self.target.width
+        heads = [outputs] if self.target.kind == "votes" else [1] * outputs
+        self.evaluation = (
+            parts.DisentangledEvaluation(width, settings.components, settings.head_width, heads)
+            if settings.disentangled
+            else parts.fully_connected(width, settings.head_width, outputs)
+        )
+
+    def fit(self, batches: Callable[[], Iterable[Rows]]) -> Metrics:
+        """Standardise the tokens' channels, so that one learning rate suits every encoder."""
+        moments, images = np.zeros((2, self.encoder.width)), 0
+        for rows in batches():
+            for grid in rows["tokens"]:
+                moments += [np.power(grid, power, dtype=float).mean((1, 2)) for power in (1, 2)]
+                images += 1
+        mean, square = moments / images
+        variance = (square - mean**2).clip(min=0)
+        self.token_mean[:, 0, 0] = torch.tensor(mean)
+        self.token_spread[:, 0, 0] = torch.tensor(np.sqrt(variance + variance.mean() / 100 + 1e-12))
+        return {}
+
+    def rate(self, rows: Rows) -> Tensor:
+        return self._perceive(self.tensor(rows["pixels"]), self.tensor(rows["tokens"]))[1]
+
+    def trace(self, pixels: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+        with torch.no_grad():
+            grid = self.encoder(pixels).grid
+        layer, rated = self._perceive(pixels, grid.requires_grad_())
+        return layer, self.scores_of(rated)
+
+    def _perceive(self, pixels: Tensor, grid: Tensor) -> tuple[Tensor, Tensor]:
+        """The last spatial map, else the token grid, and the ratings."""
+        layer = grid = (grid - self.token_mean) / self.token_spread
+        joined = self.channel(grid)
+        if self.settings.spatial:
+            layer = self.spatial(self.normalise(pixels), grid)
+            joined = torch.cat([layer, parts.resized(joined, layer)], dim=1)
+        matrices = joined.flatten(2).mT
+        summary = matrices if self.settings.disentangled else matrices.mean(dim=1)
+        return layer, self.rating_scale(self.evaluation(summary))
+
+
+TASK = Aacp

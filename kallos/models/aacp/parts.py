@@ -1,0 +1,89 @@
+"""The three networks that AACP puts on its frozen encoder.
+
+B images, a token grid [B, E, G, G], maps [B, C, H, W], and per image a matrix [L, C + E].
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_EPSILON = 1e-5
+
+
+class SpatialPerception(nn.Module):
+    """Equation 2: a CNN whose maps are normalised, then scaled and shifted by the tokens."""
+
+    def __init__(self, widths: Sequence[int], token_width: int) -> None:
+        super().__init__()
+        self.convolutions = nn.ModuleList(
+            nn.Conv2d(before, after, 3, stride=2, padding=1, bias=False, padding_mode="replicate")
+            for before, after in zip((3, *widths), widths, strict=False)
+        )
+        self.modulations = nn.ModuleList(nn.Conv2d(token_width, 2 * width, 1) for width in widths)
+        for parameter in self.modulations.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, images: Tensor, grid: Tensor) -> Tensor:
+        maps = images
+        for convolution, modulation in zip(self.convolutions, self.modulations, strict=True):
+            maps = convolution(maps).float()
+            # A blank page has no variance, and what the epsilon then leaves must not be noise.
+            maps = functional.group_norm(maps, maps.shape[1], eps=100 * _EPSILON)
+            scale, shift = resized(modulation(grid), maps).chunk(2, dim=1)
+            maps = ((1 + scale) * maps + shift).relu()
+        return maps
+
+
+class ChannelPerception(nn.Module):
+    """Equation 3: each value of the flattened tokens is gated by itself and its two neighbours."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.gate = nn.Conv1d(1, 1, kernel_size=3, padding=1)
+
+    def forward(self, grid: Tensor) -> Tensor:
+        tokens = grid.permute(0, 2, 3, 1)
+        flat = tokens.reshape(len(grid), 1, -1)
+        return (self.gate(flat).sigmoid() * flat).view(tokens.shape).permute(0, 3, 1, 2)
+
+
+class DisentangledEvaluation(nn.Module):
+    """Each image's own top singular components, read by one head an attribute."""
+
+    def __init__(self, width: int, components: int, hidden: int, heads: Sequence[int]) -> None:
+        super().__init__()
+        self.components = components
+        self.heads = nn.ModuleList(
+            fully_connected(width + components, hidden, outputs) for outputs in heads
+        )
+
+    def forward(self, matrices: Tensor) -> Tensor:
+        summary = torch.cat(top_components(matrices, self.components), dim=1)
+        return torch.cat([head(summary) for head in self.heads], dim=1)
+
+
+def top_components(matrices: Tensor, components: int) -> tuple[Tensor, Tensor]:
+    """The rank-k reconstruction's mean row [B, C], and the singular values [B, k] over √size."""
+    with torch.autocast(matrices.device.type, enabled=False):
+        matrices = matrices.float()
+        # Singular vectors have no fixed sign, and no finite gradient where values repeat. Both
+        # results are the same for either sign, and the vectors are held as constants.
+        with torch.no_grad():
+            gram = (matrices @ matrices.mT).nan_to_num(0, 0, 0)
+            left = torch.linalg.eigh(gram).eigenvectors[:, :, -components:].flip(2)
+        projected = left.mT @ matrices
+        pooled = (left.mean(dim=1, keepdim=True) @ projected)[:, 0]
+        values = (projected.square().mean(dim=2) / matrices.shape[1] + _EPSILON).sqrt()
+        return pooled, functional.pad(values, (0, components - values.shape[1]))
+
+
+def fully_connected(width: int, hidden: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, outputs))
+
+
+def resized(maps: Tensor, like: Tensor) -> Tensor:
+    if maps.shape[2:] == like.shape[2:]:
+        return maps
+    return functional.interpolate(maps, size=like.shape[2:], mode="bilinear")

@@ -1,0 +1,50 @@
+"""The text-only baselines of MMMB Table 1: BERT or Text-CNN on the comments, and a linear layer."""
+
+import numpy as np
+from pydantic import Field
+from torch import Tensor
+
+from kallos.calibration import conformal_margins
+from kallos.comments import CleaningSettings, fit_cleaning
+from kallos.encoders.text import text_encoder
+from kallos.origin import Origin
+from kallos.preprocessing import Preprocessing
+from kallos.rows import Rows, take
+from kallos.scoring import GIVEN, NO_TEXT, ScoringTask, rating_head
+from kallos.settings import Settings
+
+
+class TextSettings(Settings):
+    # A BERT's name or folder, or `textcnn`.
+    text_encoder: str = "google-bert/bert-base-uncased"
+    max_tokens: int = Field(512, ge=4)
+    dropout: float = Field(0.1, ge=0, lt=1)
+    cleaning: CleaningSettings = CleaningSettings()
+
+
+class TextScorer(ScoringTask):
+    settings_type = TextSettings
+    needs_comments = True
+
+    def __init__(self, settings: TextSettings, origin: Origin) -> None:
+        super().__init__(settings, origin)
+        cleaning = fit_cleaning(origin, settings.cleaning)
+        self.preprocessing = Preprocessing(cleaning=cleaning)
+        self.text = text_encoder(origin, settings.text_encoder, settings.max_tokens, cleaning)
+        self.head = rating_head(self.text.width, self.target.width, settings.dropout)
+
+    def rate(self, rows: Rows) -> Tensor:
+        return self.rating_scale(self.head(self.text(rows["comments"].tolist())))
+
+    def predict(self, rows: Rows) -> Rows:
+        return super().predict(rows) | {"text": np.where(rows["comments"] != "", GIVEN, NO_TEXT)}
+
+    def conclude(self, assessed: Rows) -> None:
+        given = take(assessed, assessed["text"] == GIVEN)
+        self.margins[GIVEN] = conformal_margins(given["predicted_scores"], given["scores"])
+
+    def lengths(self, rows: Rows) -> np.ndarray:
+        return np.array([len(self.text.tokenise(text)) for text in rows["comments"]])
+
+
+TASK = TextScorer
