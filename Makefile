@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test check
+.PHONY: install demo test check bench
 
 install: .venv/installed
 
@@ -15,6 +15,10 @@ demo: install
 
 test: install
 	$(BIN)/pytest
+
+# PHOTOS is a ratings table, and COMMENTS one with comments. Without them, the data is synthetic.
+bench: install
+	$(BIN)/python -m benchmarks $(if $(PHOTOS),--photos "$(PHOTOS)") $(if $(COMMENTS),--comments "$(COMMENTS)") $(CASES)
 
 check: install
 	$(BIN)/ruff check .

@@ -52,6 +52,11 @@ def idle_gpus() -> int:
     return present("GPU") - held("GPU")
 
 
+def is_on_loopback() -> bool:
+    """Then no other machine can ever join."""
+    return ray.get_runtime_context().gcs_address.startswith("127.")
+
+
 def has_several_nodes() -> bool:
     return sum(node["Alive"] for node in ray.nodes()) > 1 or most("CPU") > present("CPU")
 

@@ -6,12 +6,20 @@ from typing import Any
 
 import numpy as np
 import ray
-from ray.data import DataContext, Dataset, TaskPoolStrategy
+from ray.data import DataContext, Dataset, ExecutionOptions, ExecutionResources, TaskPoolStrategy
 
 from cluster import capacity
 
 Batch = dict[str, np.ndarray]
 _TASKS_ON_THIS_NODE = 8
+_BYTES_AHEAD_A_CPU = 128 * 2**20
+
+
+def execution_options() -> ExecutionOptions:
+    """In order, and never far ahead: by default Ray fills half of its object store."""
+    cpus = capacity.embedded_cores() or max(1, capacity.present("CPU"))
+    ahead = ExecutionResources.for_limits(object_store_memory=cpus * _BYTES_AHEAD_A_CPU)
+    return ExecutionOptions(resource_limits=ahead, preserve_order=True)
 
 
 def stream(
@@ -19,7 +27,7 @@ def stream(
 ) -> Dataset:
     """One task an item. Rows keep the items' order, which makes runs repeatable."""
     context = DataContext.get_current()
-    context.execution_options.preserve_order = True
+    context.execution_options = execution_options()
     context.enable_progress_bars = False
 
     def produce_all(batch: Batch) -> Iterator[Batch]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import mlflow
 import pandas as pd
+from mlflow.types.type_hints import TypeFromExample
 
 import kallos
 
@@ -13,8 +14,8 @@ class KallosModel(mlflow.pyfunc.PythonModel):
     def load_context(self, context: Any) -> None:
         self.predictor = kallos.load(context.artifacts["bundle"])
 
-    # MLflow reads annotations here as a schema, and `Any` as none.
-    def predict(self, context: Any, model_input: Any, params: Any = None) -> Any:
+    # MLflow reads the input's annotation as a schema, and this one as none.
+    def predict(self, context: Any, model_input: TypeFromExample, params: Any = None) -> Any:
         """One prediction for each row of `image` (a path or bytes) or `image_base64`, and
         optionally `comments`."""
         if isinstance(model_input, dict) and not isinstance(model_input.get("image"), list):

@@ -46,7 +46,11 @@ def _client(uri: str) -> MlflowClient:
             pass  # It answers. MLflow has its own settings for certificates.
         except requests.RequestException as error:
             raise Refusal(f"The MLflow server at {uri} cannot be reached.") from error
+    # MLflow also exports the address, where it would pass for the user's own setting.
+    was_set = bool(os.environ.get("MLFLOW_TRACKING_URI"))
     mlflow.set_tracking_uri(uri)
+    if not was_set:
+        os.environ.pop("MLFLOW_TRACKING_URI", None)
     # Two commands must not create the embedded store's tables at once.
     with FileLock(settings.home() / "mlflow.lock"):
         return mlflow.MlflowClient(uri, uri)

@@ -5,7 +5,6 @@ import io
 import warnings
 
 import numpy as np
-import pi_heif
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from kallos.errors import Refusal, TooLarge
@@ -73,6 +72,8 @@ def has_image_signature(start: bytes) -> bool:
 
 @functools.cache
 def _prepare_pillow() -> None:
+    import pi_heif
+
     pi_heif.register_heif_opener()
     Image.init()
     # MAX_PIXELS is the limit, and Pillow starts to warn below it.

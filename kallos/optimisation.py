@@ -8,9 +8,17 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from kallos.devices import place
 from kallos.rows import Rows, count, take
 from kallos.settings import TrainSettings
 from kallos.task import Task
+
+
+def ready_for_training(task: Task, settings: TrainSettings, device: torch.device) -> None:
+    place(task, device)
+    if settings.compile:
+        for part in task.fixed_shape_parts():
+            part.compile()
 
 
 def make_optimiser(task: Task, settings: TrainSettings) -> torch.optim.Optimizer:

@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from kallos import bundle, explanation, overlays
+from kallos.devices import place
 from kallos.errors import Refusal
 from kallos.images import check_file_size
 from kallos.models.captioner import Captioner
@@ -108,7 +109,7 @@ class Predictor:
             self.score_rows([row])
 
     def to(self, device: str) -> "Predictor":
-        self.task.to(device)
+        place(self.task, device)
         return self
 
     @property

@@ -47,5 +47,7 @@ class TrainSettings(Settings):
     text_dropout: float = Field(0, ge=0, le=1)
     # `auto` is bf16 on a GPU that has it, and fp32 elsewhere.
     precision: Literal["auto", "bf16", "fp32"] = "auto"
+    # torch.compile for the image encoder. It costs minutes, and so pays only in long runs.
+    compile: bool = False
     checkpoint_minutes: float = Field(5, ge=0)
     retries: int = Field(3, ge=0)

@@ -13,6 +13,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from kallos import preprocessing
+from kallos.devices import upload
 from kallos.errors import Refusal
 from kallos.metrics import Metrics
 from kallos.origin import Origin
@@ -49,13 +50,13 @@ class Precomputed(ABC):
         device = next(self.network.parameters()).device
         self.network.eval()
         with torch.no_grad():
-            return self.compute(torch.tensor(pixels, device=device))
+            return self.compute(upload(pixels, device))
 
     def cache_key(self) -> str:
         recipe = (type(self).__name__, self.variant, self.image_size, preprocessing.VERSION, "fp32")
         digest = hashlib.sha256(repr(recipe).encode())
         for weights in self.network.state_dict().values():
-            digest.update(weights.cpu().contiguous().numpy())
+            digest.update(weights.cpu().contiguous().flatten().numpy())
         return digest.hexdigest()[:32]
 
 
@@ -93,8 +94,7 @@ class Task(nn.Module, ABC):
         return next(self.parameters()).device
 
     def tensor(self, values: np.ndarray) -> Tensor:
-        is_float = values.dtype.kind == "f"
-        return torch.tensor(values, dtype=torch.float32 if is_float else None, device=self.device)
+        return upload(values, self.device)
 
     @abstractmethod
     def forward(self, rows: Rows) -> Tensor:
@@ -131,6 +131,10 @@ class Task(nn.Module, ABC):
     def encoder_parameters(self) -> Iterable[nn.Parameter]:
         """Those that learn at `train.encoder_rate_factor`."""
         return ()
+
+    def fixed_shape_parts(self) -> Iterable[nn.Module]:
+        """Those that `train.compile` compiles. Text would be compiled again for each length."""
+        return [part for name, part in self.named_children() if name == "encoder"]
 
     def conclude(self, assessed: Rows) -> None:
         """Learn from the best epoch's assessment of `val` what the bundle needs."""

@@ -1,5 +1,6 @@
 """Reading a request's image and comments, within limits and never onto disk."""
 
+import asyncio
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ MAX_BODY_BYTES = 160 * 2**20
 MAX_COMMENTS = 500
 MAX_COMMENT_CHARACTERS = 10_000
 _MOST_BYTES_A_CHARACTER = 4
+_MOST_SECONDS_OF_SILENCE = 60
 
 
 @dataclass(frozen=True)
@@ -62,10 +64,14 @@ async def read_upload(request: Request) -> Upload:
 
 
 async def _limited(request: Request) -> AsyncGenerator[bytes, None]:
-    received = 0
-    async for chunk in request.stream():
-        _check_size(received := received + len(chunk))
-        yield chunk
+    received, chunks = 0, request.stream()
+    try:
+        # A stalled upload would hold its place in the server for ever.
+        while chunk := await asyncio.wait_for(anext(chunks), _MOST_SECONDS_OF_SILENCE):
+            _check_size(received := received + len(chunk))
+            yield chunk
+    except TimeoutError:
+        raise Refusal(f"the upload stalled for {_MOST_SECONDS_OF_SILENCE} seconds") from None
 
 
 def _check_size(size: int) -> None:

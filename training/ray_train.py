@@ -14,9 +14,10 @@ import torch
 from ray import train
 from ray.util.queue import Queue
 
-from cluster.capacity import Workers, embedded_cores
+from cluster.capacity import Workers, is_on_loopback
 from cluster.storage import Location
 from kallos.metrics import Metrics
+from kallos.optimisation import ready_for_training
 from kallos.rows import Rows
 from kallos.settings import TrainSettings
 from kallos.task import Task
@@ -43,7 +44,7 @@ def fit(
     """Train to the end, from the checkpoint in `folder` if there is one, and return the last."""
     # A worker waits for this poll at each checkpoint, and Ray's default is 2 s.
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.2")
-    if embedded_cores():
+    if is_on_loopback():
         os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
     datasets = {name: stream_of(reader, rows) for name, rows in splits.items() if len(rows)}
     with _relay(on_event) as events:
@@ -56,7 +57,7 @@ def fit(
                 "threads": workers.threads,
                 "events": events,
             },
-            torch_config=OneMachineConfig() if embedded_cores() else None,
+            torch_config=OneMachineConfig() if is_on_loopback() else None,
             datasets=datasets,
             dataset_config=EveryValRow(),
             scaling_config=train.ScalingConfig(
@@ -106,7 +107,8 @@ def _relay(on_event: Callable[[dict[str, Any]], None]) -> Iterator[Queue]:
 
 def _work(config: dict[str, Any]) -> str | None:
     torch.set_num_threads(config["threads"])
-    task = ray.get(config["task"]).to(train.torch.get_device())
+    task = ray.get(config["task"])
+    ready_for_training(task, config["settings"], train.torch.get_device())
     site = _RaySite(config["events"], has_val=config["rows"]["val"] > 0)
     try:
         Loop(task, config["settings"], config["rows"]["train"], site).run()

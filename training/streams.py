@@ -3,14 +3,14 @@
 from typing import Any
 
 from ray import train
-from ray.data import Dataset, ExecutionOptions
+from ray.data import Dataset
 
 from cluster import parallel
 from training.dataset import Selection
 from training.reading import RowReader
 
 # A split below this size is decoded once and kept. A larger one streams every epoch.
-_MOST_BYTES_KEPT = 512 * 2**20
+_MOST_BYTES_KEPT = 256 * 2**20
 _ROWS_A_BLOCK = 64
 
 
@@ -30,6 +30,6 @@ class EveryValRow(train.DataConfig):
         splits = {}
         for name, dataset in datasets.items():
             dataset = dataset.copy(dataset)
-            dataset.context.execution_options = ExecutionOptions(preserve_order=True)
+            dataset.context.execution_options = parallel.execution_options()
             splits[name] = dataset.streaming_split(world_size, equal=name == "train")
         return [{name: parts[rank] for name, parts in splits.items()} for rank in range(world_size)]

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from kallos.comments import Cleaning, training_comments
+from kallos.devices import upload
 from kallos.encoders import hub
 from kallos.errors import Refusal
 from kallos.kernels import use_fast_linear
@@ -22,6 +23,8 @@ _CNN_WINDOWS = (3, 4, 5)
 _CNN_FILTERS = 100
 # No token is longer, so the text past this many characters a token is never read.
 _MOST_CHARACTERS_A_TOKEN = 100
+# What one more pass through BERT costs, in tokens of padding.
+_CPU_PASS_COST, _GPU_PASS_COST = 96, 4096
 
 
 class TextEncoder(nn.Module, ABC):
@@ -40,10 +43,15 @@ class TextEncoder(nn.Module, ABC):
         return self.encode(text[: self.limit * _MOST_CHARACTERS_A_TOKEN])[: self.limit]
 
     def batch(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
-        """Padded to the longest of the batch, because masked padding changes no result."""
-        device = next(self.parameters()).device
+        """Padded to the longest of the batch, because masked padding changes no result.
+
+        Both stay on the CPU: reading lengths back from a GPU would make the CPU wait for it.
+        """
         tokens, real = pad([self.tokenise(text) for text in texts], at_least=1)
-        return torch.tensor(tokens, device=device), torch.tensor(real, device=device)
+        return torch.tensor(tokens), torch.tensor(real)
+
+    def upload(self, values: Tensor) -> Tensor:
+        return upload(values, next(self.parameters()).device)
 
     def forward(self, texts: Sequence[str]) -> Tensor:
         return self.summarise(*self.batch(texts))
@@ -88,25 +96,42 @@ class Bert(TextEncoder):
         return self.tokenizer.encode(text, add_special_tokens=False).ids
 
     def embed(self, tokens: Tensor) -> Tensor:
-        return self.network.embeddings.word_embeddings(tokens)
+        return self.network.embeddings.word_embeddings(self.upload(tokens))
 
     def read(self, embedded: Tensor, segments: Tensor, positions: Tensor, real: Tensor) -> Tensor:
         """The last layer's first token [B, width]. BERT adds segments and positions, and norms."""
-        return self.network(
-            inputs_embeds=embedded,
-            token_type_ids=segments,
-            position_ids=positions,
-            attention_mask=real,
-        ).last_hidden_state[:, 0]
+        lengths, order = real.sum(dim=1).sort(stable=True)
+        pass_cost = _CPU_PASS_COST if embedded.is_cpu else _GPU_PASS_COST
+        firsts = []
+        for group in length_groups(lengths.tolist(), pass_cost):
+            rows, kept = order[group], slice(int(lengths[group.stop - 1]))
+            output = self.network(
+                inputs_embeds=embedded[self.upload(rows), kept],
+                token_type_ids=self.upload(segments[rows, kept]),
+                position_ids=self.upload(positions[rows, kept]),
+                # In four dimensions, transformers hands it to the attention kernel unexamined.
+                attention_mask=self.upload(real[rows, kept][:, None, None]),
+            )
+            firsts.append(output.last_hidden_state[:, 0])
+        return torch.cat(firsts)[self.upload(order.argsort())]
 
     def summarise(self, tokens: Tensor, real: Tensor) -> Tensor:
         """[CLS] text [SEP], as BERT was pretrained."""
         lengths = real.sum(dim=1, keepdim=True)
         tokens = nn.functional.pad(nn.functional.pad(tokens, (1, 0), value=self.cls), (0, 1))
-        positions = torch.arange(tokens.shape[1], device=tokens.device).expand_as(tokens)
+        positions = torch.arange(tokens.shape[1]).expand_as(tokens)
         tokens = tokens.masked_fill(positions == lengths + 1, self.sep)
         segments = torch.zeros_like(tokens)
         return self.read(self.embed(tokens), segments, positions, positions <= lengths + 1)
+
+
+def length_groups(lengths: Sequence[int], pass_cost: int) -> list[slice]:
+    """Cut rising lengths into the passes that cost least, when each is padded to its longest."""
+    best: list[tuple[int, list[slice]]] = [(0, [])]
+    for end, longest in enumerate(lengths, 1):
+        cost, start = min((best[at][0] + (end - at) * longest, at) for at in range(end))
+        best.append((cost + pass_cost, [*best[start][1], slice(start, end)]))
+    return best[-1][1]
 
 
 def _describe_bert(name: str) -> dict[str, Any]:
@@ -150,6 +175,7 @@ class TextCnn(TextEncoder):
         return self.vocabulary.encode(text)
 
     def summarise(self, tokens: Tensor, real: Tensor) -> Tensor:
+        tokens, real = self.upload(tokens), self.upload(real)
         embedded = (self.embedding(tokens) * real[:, :, None]).transpose(1, 2)
         # A window starts at each real word, and sees zeros past the last.
         responses = [

@@ -1,6 +1,8 @@
 """Ingest and training in this process, for tests whose subject is not Ray."""
 
 import contextlib
+import csv
+import pickle
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,17 +12,21 @@ import numpy as np
 import torch
 from torch import distributed
 
-from cluster import parallel
+from cluster import capacity, parallel, registry
+from cluster.tracking import Run
 from kallos import bundle
 from kallos.rows import concatenate, count, take
+from pipelines import evaluate, expand
 from pipelines.ingest import job
 from pipelines.ingest.listing import IngestOptions
 from training import checkpoint, loop, precompute
+from training.dataset import SPLITS
 from training.preparation import Prepared, prepare
 from training.recipe import Recipe, load_recipe
 
 
-def _run_model(model, items, produce, compute):
+def _run_model(model, items, produce, compute, batch_size=None):
+    model = model.to("cpu")
     with torch.no_grad():
         return [compute(model, rows) for item in items for rows in produce(item)]
 
@@ -28,10 +34,14 @@ def _run_model(model, items, produce, compute):
 @contextlib.contextmanager
 def without_ray():
     with (
+        mock.patch.object(capacity, "has_several_nodes", lambda: False),
         mock.patch.object(parallel, "map_items", lambda work, items, local: map(work, items)),
-        mock.patch.object(job, "ray_session", contextlib.nullcontext),
-        mock.patch.object(precompute, "run_model", _run_model),
+        contextlib.ExitStack() as stack,
     ):
+        for module in (job, evaluate, expand):
+            stack.enter_context(mock.patch.object(module, "ray_session", contextlib.nullcontext))
+        for module in (precompute, evaluate, expand):
+            stack.enter_context(mock.patch.object(module, "run_model", _run_model))
         yield
 
 
@@ -118,6 +128,9 @@ class Local:
             checkpoint.adopt_best(Path(folder), self.task)
         return site.events
 
+    def register(self, name, folder):
+        return registry.register(self.save(folder / "bundle", name), Run.create(name, "local").id)
+
     def save(self, folder, name="model"):
         bundle.save(self.task, folder, name, self.prepared.seen, {})
         return folder
@@ -125,3 +138,38 @@ class Local:
 
 def measure(task, dataset, split):
     return task.measure(loop.assess(task.eval(), read_rows(task, dataset.select(split))))
+
+
+def hold_still(task):
+    """No dropout, and batch norm on its stored statistics, even while it trains."""
+    task.eval()
+    task.train = lambda mode=True: task
+    return task
+
+
+def run_as_one_of_two(rank, folder):
+    """Train each pickled Local in the folder, together with the other rank."""
+    torch.set_num_threads(1)
+    store = (folder / "store").as_uri()
+    distributed.init_process_group("gloo", init_method=store, rank=rank, world_size=2)
+    for file in sorted(folder.glob("*.pickle")):
+        local = pickle.loads(file.read_bytes())
+        hold_still(local.task)
+        local.run(file.with_suffix(".two"))
+    distributed.destroy_process_group()
+
+
+def rows_of(dataset):
+    """By id."""
+    pieces = dataset.select(*SPLITS).pieces
+    return {row["id"]: row for piece in pieces for row in piece.file.read_table().to_pylist()}
+
+
+def read_csv(path):
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def set_aside(dataset):
+    """The reasons, by line."""
+    return {int(row["line"]): row["reason"] for row in read_csv(job.rejected_file(dataset).path)}

@@ -1,9 +1,9 @@
-description: aacp at 64 pixels, on a frozen ResNet18 unless model.encoder is set
+description: aacp at 128 pixels, on a frozen ResNet18 unless model.encoder is set
 extends: aacp
 model:
   encoder: timm/resnet18.a1_in1k
-  image_size: 64
-  spatial_widths: [16, 32, 64]
+  image_size: 128
+  spatial_widths: [16, 32, 64, 64]
   head_width: 32
 train:
   epochs: 15

@@ -5,5 +5,6 @@ model:
 train:
   epochs: 4
   batch_size: 32
+  micro_batch_size: 32
   learning_rate: 4.0e-4
   schedule: cosine

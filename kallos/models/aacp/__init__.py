@@ -41,9 +41,7 @@ class FrozenTokens(Precomputed):
         super().__init__("tokens", encoder, encoder.size, encoder.description)
 
     def compute(self, pixels: Tensor) -> np.ndarray:
-        # Half precision halves what is stored and streamed, and callers get the same rounding.
-        limit = torch.finfo(torch.float16).max
-        return self.network(pixels).grid.clamp(-limit, limit).half().contiguous().cpu().numpy()
+        return self.network(pixels).grid.contiguous().cpu().numpy()
 
 
 class Aacp(ScoringTask):

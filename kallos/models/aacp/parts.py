@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 _EPSILON = 1e-5
+_VARIANCE_FLOOR = 1e-3
 
 
 class SpatialPerception(nn.Module):
@@ -29,8 +30,9 @@ class SpatialPerception(nn.Module):
         maps = images
         for convolution, modulation in zip(self.convolutions, self.modulations, strict=True):
             maps = convolution(maps).float()
-            # A blank page has no variance, and what the epsilon then leaves must not be noise.
-            maps = functional.group_norm(maps, maps.shape[1], eps=100 * _EPSILON)
+            # Centred first: the fused norms lose a blank page's zero variance to rounding.
+            maps = maps - maps.mean(dim=(2, 3), keepdim=True)
+            maps = maps * (maps.square().mean(dim=(2, 3), keepdim=True) + _VARIANCE_FLOOR).rsqrt()
             scale, shift = resized(modulation(grid), maps).chunk(2, dim=1)
             maps = ((1 + scale) * maps + shift).relu()
         return maps
@@ -71,8 +73,10 @@ def top_components(matrices: Tensor, components: int) -> tuple[Tensor, Tensor]:
         # Singular vectors have no fixed sign, and no finite gradient where values repeat. Both
         # results are the same for either sign, and the vectors are held as constants.
         with torch.no_grad():
-            gram = (matrices @ matrices.mT).nan_to_num(0, 0, 0)
-            left = torch.linalg.eigh(gram).eigenvectors[:, :, -components:].flip(2)
+            # The Gram matrix squares the values' range, so matching an fp32 SVD takes fp64.
+            exact = matrices.double().nan_to_num(0, 0, 0)
+            left = torch.linalg.eigh(exact @ exact.mT).eigenvectors[:, :, -components:]
+            left = left.flip(2).float()
         projected = left.mT @ matrices
         pooled = (left.mean(dim=1, keepdim=True) @ projected)[:, 0]
         values = (projected.square().mean(dim=2) / matrices.shape[1] + _EPSILON).sqrt()

@@ -138,7 +138,8 @@ class Captioner(Task):
     def _loss(self, features: Tensor, rows: Rows) -> Tensor:
         """Equation 2 with its sign put right, by the word, plus the attention penalty."""
         drawn = list(map(self._draw, rows["comments"], rows["seed"].tolist()))
-        owners = self.tensor(np.repeat(np.arange(len(drawn)), [len(some) for some in drawn]))
+        sizes = np.array([len(some) for some in drawn])
+        owners = self.tensor(np.repeat(np.arange(len(drawn)), sizes))
         words, real = map(self.tensor, pad([one for some in drawn for one in some], at_least=1))
         previous = nn.functional.pad(words[:, :-1], (1, 0), value=START)
         logits, attention = self.decoder(features[owners], previous)
@@ -147,7 +148,7 @@ class Captioner(Task):
         penalty = (1 - (attention * real[:, :, None]).sum(dim=1)).square().mean(dim=1)
         losses = (surprise * real).sum(dim=1) / lengths.clamp(min=1)
         losses = losses + self.settings.attention_penalty * penalty * (lengths > 0)
-        return losses.new_zeros(len(drawn)).index_add(0, owners, losses) / owners.bincount()
+        return losses.new_zeros(len(drawn)).index_add(0, owners, losses) / self.tensor(sizes)
 
     def _draw(self, comments: str, seed: int) -> list[list[int]]:
         """A row without comments gets one empty sentence, which costs nothing."""

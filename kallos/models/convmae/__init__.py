@@ -57,8 +57,12 @@ class ConvMaeSettings(Settings):
 class Rebuilt(NamedTuple):
     true: Tensor  # [B, L, P] on 0 to 1
     normalised: Tensor
-    pixels: Tensor
+    difference: Tensor
     shown: Tensor  # [B, L]
+
+    @property
+    def pixels(self) -> Tensor:
+        return self.visible_mean() + self.difference
 
     def error(self, guess: Tensor, true: Tensor) -> Tensor:
         """Each image's MSE over its hidden patches, or over all where none is hidden."""
@@ -109,8 +113,10 @@ class ConvMae(Task):
         pixels = self.tensor(rows["pixels"])
         tokens, _ = self.encoder(self.normalise(pixels), visible)
         shown = torch.zeros(count(rows), patches, dtype=torch.bool, device=self.device)
-        normalised, made = self.decoder(tokens, visible, self.side)
-        return Rebuilt(to_patches(pixels / 255), normalised, made, shown.scatter(1, visible, True))
+        normalised, change = self.decoder(tokens, visible, self.side)
+        return Rebuilt(
+            to_patches(pixels / 255), normalised, change, shown.scatter(1, visible, True)
+        )
 
     def forward(self, rows: Rows) -> Tensor:
         rebuilt = self.rebuild(rows, self.settings.mask_ratio)

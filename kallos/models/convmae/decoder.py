@@ -14,10 +14,10 @@ class Decoder(nn.Module):
         self.transformer = transformer(width, depth, heads)
         self.norm = nn.LayerNorm(width)
         self.to_patch = nn.Linear(width, 3 * PATCH**2)
-        self.to_levels = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, 2))
+        self.to_levels = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, 4))
 
     def forward(self, tokens: Tensor, visible: Tensor, side: int) -> tuple[Tensor, Tensor]:
-        """Every patch [B, L, P], normalised and in pixels on 0 to 1.
+        """Every patch [B, L, P]: normalised, and as its difference from the visible mean colour.
 
         Turning a normalised patch into pixels takes its mean and spread, and reading those from
         the hidden patch would be cheating. `to_levels` guesses them, and passes no gradient back.
@@ -27,8 +27,8 @@ class Decoder(nn.Module):
         every = every.scatter(1, visible[:, :, None].expand_as(tokens), tokens)
         every = self.norm(self.transformer(every + position_codes(side, every)))
         normalised = self.to_patch(every).float()
-        mean, spread = self.to_levels(every.detach()).float().split(1, dim=2)
-        return normalised, 0.5 + mean + spread * normalised.detach()
+        colour, spread = (0.2 * self.to_levels(every.detach()).float()).split((3, 1), dim=2)
+        return normalised, colour.tile(PATCH**2) + spread * normalised.detach()
 
 
 def to_patches(pixels: Tensor) -> Tensor:

@@ -53,7 +53,7 @@ class Mmmb(FusionTask):
         cls, sep = self.text.embed(marks).split(1, dim=1)
         embedded = torch.cat([cls, image, sep, self.text.embed(tokens)], dim=1)
         before_text = cells.shape[1] + 2
-        places = torch.arange(embedded.shape[1], device=tokens.device).expand(tokens.shape[0], -1)
+        places = torch.arange(embedded.shape[1]).expand(tokens.shape[0], -1)
         in_text = places >= before_text
         return JointSequence(
             embedded,

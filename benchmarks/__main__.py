@@ -1,0 +1,63 @@
+import argparse
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+from cluster import settings
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory(prefix="kallos-bench-") as scratch:
+        # Nothing is read from the user's own store, or left in it.
+        for name in ("KALLOS_STORAGE", "KALLOS_API_KEY", "MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
+            os.environ.pop(name, None)
+        os.environ.update(KALLOS_HOME=scratch, CUDA_VISIBLE_DEVICES="")
+        settings.keep_libraries_private()
+        _run_cases(Path(scratch))
+
+
+def _run_cases(scratch: Path) -> None:
+    import torch
+
+    from benchmarks import learning, scaling, scoring
+    from benchmarks.materials import Materials
+
+    speed = {
+        "train": learning.train_mmmb,
+        "ray": learning.train_through_ray,
+        "serve": scoring.serve_one_request,
+        "batch": scoring.batch_score,
+        "quick": learning.quick_from_a_table,
+        "aacp": learning.aacp_epochs,
+    }
+    cases = speed | {"rows": scaling.ten_times_the_rows, "requests": scaling.many_requests}
+    parser = argparse.ArgumentParser("python -m benchmarks")
+    parser.add_argument("--photos", type=Path, help="a ratings table of 250 or more photos")
+    parser.add_argument("--comments", type=Path, help="a table with comments")
+    parser.add_argument("cases", nargs="*", help=f"{', '.join(cases)}; by default the first six")
+    given = parser.parse_args()
+    if unknown := set(given.cases) - set(cases):
+        parser.error(f"there is no case {unknown.pop()}")
+
+    materials, figures = Materials(scratch, given.photos, given.comments), []
+    for name in given.cases or speed:
+        for figure in cases[name](materials):
+            print(figure, file=sys.stderr, flush=True)
+            figures.append(figure)
+    print(f"\n{_processor()}, {torch.get_num_threads()} threads, torch {torch.__version__}.")
+    print(f"Photos: {given.photos or 'synthetic'}. Comments: {given.comments or 'synthetic'}.\n")
+    print("| Case | Baseline | Kallos | Ratio | Target |\n|---|---|---|---|---|")
+    for f in figures:
+        print(f"| {f.case} | {f.baseline} | {f.kallos} | {f.ratio:.2f} | {f.verdict} |")
+    sys.exit(any("MISSED" in figure.verdict for figure in figures))
+
+
+def _processor() -> str:
+    lines = info.read_text().splitlines() if (info := Path("/proc/cpuinfo")).exists() else []
+    names = (line.partition(": ")[2] for line in lines if line.startswith("model name"))
+    return next(names, platform.processor())
+
+
+main()

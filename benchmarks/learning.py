@@ -1,0 +1,142 @@
+"""The cases that train."""
+
+import functools
+import itertools
+import re
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from benchmarks import baselines
+from benchmarks.materials import Materials
+from benchmarks.timing import Figure, medians_in_turn, ms, seconds
+from cluster import capacity, settings
+from cluster.ray_session import ray_session
+from kallos import bundle
+from kallos.optimisation import make_optimiser, optimise, ready_for_training
+from kallos.rows import Rows, concatenate, take
+from kallos.settings import TrainSettings
+from kallos.task import Task
+from training import ray_train
+from training.precompute import reader_for
+
+# A quarter of the paper's 192. A smaller step has fewer rows to group, which counts against Kallos.
+_STEP_ROWS = 48
+_ROUNDS = 3
+
+
+class _Stepper:
+    def __init__(self, task: Task, settings: TrainSettings) -> None:
+        ready_for_training(task.train(), settings, torch.device("cpu"))
+        # The baseline reads every comment, so none is hidden here.
+        self.task, self.settings = task, settings.model_copy(update={"text_dropout": 0})
+        self.optimiser = make_optimiser(task, settings)
+
+    def __call__(self, rows: Rows) -> None:
+        optimise(self.task, self.task, self.optimiser, rows, self.settings, rate=1e-6)
+
+
+def train_mmmb(materials: Materials) -> Iterator[Figure]:
+    real = materials.comments
+    long = [list(itertools.chain(*real[start : start + 5])) for start in range(0, 5 * 16, 5)]
+    yield replace(_against_padding(materials, real[: _STEP_ROWS * _ROUNDS], _ROUNDS), at_least=4)
+    yield _against_padding(materials, long, rounds=1)
+
+
+def _against_padding(materials: Materials, comments: list[list[str]], rounds: int) -> Figure:
+    """Both sides read and decode their photos. Padded, any 8 rows cost the baseline the same."""
+    recipe, prepared = materials.prepared("mmmb", materials.rated(comments))
+    task, train = prepared.task, prepared.splits["train"]
+    reader, step, (piece,) = reader_for(task, [train]), _Stepper(task, recipe.train), train.pieces
+    plain, photos = baselines.Mmmb().train(), list(materials.photos)
+    texts = ["\n".join(said) for said in comments[:8]]
+    step(reader.sample(train, 2))
+    baselines.accumulate_gradients(plain, photos, texts[:2])
+    parts = (replace(piece, indices=part) for part in np.split(piece.indices, rounds))
+    theirs, ours = medians_in_turn(
+        rounds,
+        lambda: baselines.accumulate_gradients(plain, photos, texts),
+        lambda: step(reader.read(next(parts))),
+    )
+    theirs, ours = theirs / len(texts), ours * rounds / len(comments)
+    tokens = np.mean(np.asarray(task.lengths(reader.read(piece))))
+    return Figure(f"Train `mmmb`, {tokens:.0f} tokens of text", ms(theirs), ms(ours), theirs / ours)
+
+
+def train_through_ray(materials: Materials) -> Iterator[Figure]:
+    """On comments close to the mean length, so that every step costs the same."""
+    size, steps = 16, 7
+    by_length = sorted(materials.comments, key=lambda said: abs(len(" ".join(said)) - 400))
+    dataset = materials.rated(by_length[: size * steps])
+    values = {"batch_size": size, "epochs": 1, "text_dropout": 0, "checkpoint_minutes": 60}
+    recipe, prepared = materials.prepared("mmmb", dataset, train=values)
+    task, splits, times = prepared.task, prepared.splits, []
+
+    def note_time(event: dict[str, Any]) -> None:
+        if "step" in event:
+            times.append(time.perf_counter())
+
+    with ray_session():
+        reader, workers = reader_for(task, [splits["train"]]), capacity.plan_workers(1, "This case")
+        folder = settings.storage() / "through-ray"
+        ray_train.fit(task, recipe.train, reader, splits, workers, folder, note_time)
+    rows, step = concatenate(list(reader.batches(splits["train"]))), _Stepper(task, recipe.train)
+    batches = [take(rows, slice(start, start + size)) for start in range(0, size * steps, size)]
+    bare = statistics.median([seconds(functools.partial(step, batch)) for batch in batches][1:])
+    ours = statistics.median(after - before for before, after in itertools.pairwise(times))
+    case = "Train `mmmb` through Ray Data and Ray Train, against the bare step"
+    yield Figure(case, ms(bare / size), ms(ours / size), bare / ours, 0.9)
+
+
+def quick_from_a_table(materials: Materials) -> Iterator[Figure]:
+    def train() -> tuple[float, str]:
+        command = [sys.executable, "-m", "pipelines", "train", "--name", "quick"]
+        start = time.perf_counter()
+        done = subprocess.run(
+            [*command, "--data", materials.table], check=True, capture_output=True, text=True
+        )
+        return time.perf_counter() - start, done.stderr
+
+    (settings.storage() / "features").remove_folder()
+    first, said = train()
+    encoded = int(re.findall(r"Computing features for (\d+) images", said)[0])
+    plain = seconds(lambda: baselines.encode_all(list(materials.photos)[:encoded]))
+    case = f"`quick` from a table to a registered model, against one pass over its {encoded} photos"
+    yield Figure(case, f"{plain:.0f} s", f"{first:.0f} s", first / plain, at_most=1.4)
+    second, said = train()
+    again = sum(map(int, re.findall(r"Computing features for (\d+) images", said)))
+    ours = f"{again} encoded, {second:.0f} s"
+    yield Figure("A second `quick` run", f"{encoded} encoded", ours, again / encoded, at_most=0)
+
+
+def aacp_epochs(materials: Materials) -> Iterator[Figure]:
+    """On a ConvMAE-Base with random weights. Both sides read shards and train the same head."""
+    dataset = materials.rated(materials.comments[:32])
+    _, convmae = materials.prepared("convmae", dataset)
+    bundle.save(convmae.task, folder := materials.scratch / "convmae", "convmae", convmae.seen, {})
+    recipe, prepared = materials.prepared("aacp", dataset, model={"encoder": str(folder)})
+    task, train = prepared.task, prepared.splits["train"]
+    with ray_session():
+        cached = reader_for(task, [train])
+    uncached, step = replace(cached, caches={}), _Stepper(task, recipe.train)
+    (tokens,) = task.precomputed
+    for layer in tokens.network.modules():
+        if isinstance(layer, nn.Linear):
+            layer.__class__ = nn.Linear
+
+    def with_the_encoder() -> None:
+        for rows in uncached.batches(train):
+            step(rows | {"tokens": tokens(rows["pixels"])})
+
+    theirs, ours = medians_in_turn(
+        _ROUNDS, with_the_encoder, lambda: list(map(step, cached.batches(train)))
+    )
+    yield Figure("A later epoch of `aacp`", ms(theirs / 32), ms(ours / 32), theirs / ours, 3)

@@ -1,0 +1,93 @@
+"""What the cases work on: the user's real photos and comments, or synthetic stand-ins."""
+
+import io
+import itertools
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from cluster.ray_session import ray_session
+from cluster.storage import Location
+from kallos import bundle
+from kallos.comments import Cleaning, CleaningSettings
+from kallos.synthetic.photos import draw_photo, write_photos
+from pipelines.ingest.job import list_source, opener
+from pipelines.ingest.listing import IngestOptions
+from training.dataset import DataSet
+from training.preparation import Prepared, prepare
+from training.recipe import Recipe, load_recipe
+
+_SYNTHETIC_PHOTOS = 500
+
+
+@dataclass
+class Materials:
+    scratch: Path
+    photo_table: Path | None
+    comment_table: Path | None
+
+    @cached_property
+    def table(self) -> Path:
+        if self.photo_table:
+            return self.photo_table.absolute()
+        table = write_photos(self.scratch / "synthetic", _SYNTHETIC_PHOTOS)
+        for file in (table.parent / "images").iterdir():
+            Image.open(file).resize((500, 400)).save(file, "JPEG", quality=90)
+        return table
+
+    @cached_property
+    def photos(self) -> dict[Path, str | None]:
+        """Each with its given split."""
+        entries = list_source(Location.of(self.table), IngestOptions()).entries
+        return {Path(entry.image.path): entry.split for entry in entries if entry.image}
+
+    @cached_property
+    def comments(self) -> list[list[str]]:
+        """Each photo's, already cleaned, so that the baselines read the same text."""
+        chance = np.random.default_rng(0)
+        if not self.comment_table:
+            lengths = chance.lognormal(3.9, 1, 2000).astype(int)
+            return [["the light falls well here"] * (1 + words // 5) for words in lengths]
+        entries = list_source(Location.of(self.comment_table), IngestOptions()).entries
+        cleaning = Cleaning(settings=CleaningSettings())
+        kept = (cleaning.apply(entries[i].comments) for i in chance.permutation(len(entries)))
+        return list(itertools.islice(filter(None, kept), 2000))
+
+    def rated(self, comments: list[list[str]]) -> DataSet:
+        """A training row for each entry of `comments`, and four val rows. The votes are made up."""
+        photos = iter(self.photos)
+        splits = ["train"] * len(comments) + ["val"] * 4
+        lines = [
+            {"image": str(next(photos)), "comments": said, "split": split}
+            | {f"votes_{n}": votes for n, votes in enumerate(draw_photo(index, False).votes, 1)}
+            for index, (split, said) in enumerate(zip(splits, itertools.cycle(comments)))
+        ]
+        (table := self.scratch / "rated.jsonl").write_text("\n".join(map(json.dumps, lines)))
+        with ray_session():
+            return opener(str(table), IngestOptions())()
+
+    def prepared(self, name: str, dataset: DataSet, **values: Any) -> tuple[Recipe, Prepared]:
+        recipe = load_recipe(name, values)
+        return recipe, prepare(recipe, dataset)
+
+    def bundle(self, name: str) -> Path:
+        """Pretrained encoders under an untrained head, which costs the same to run."""
+        if not (folder := self.scratch / name).exists():
+            _, prepared = self.prepared(name, self.rated(self.comments[:16]))
+            bundle.save(prepared.task, folder, name, prepared.seen, {})
+        return folder
+
+    def large_jpeg(self) -> bytes:
+        """12 megapixels, with grain, so that it is as costly to decode as a camera's."""
+        photo = Image.open(next(iter(self.photos))).convert("RGB").resize((4000, 3000))
+        grain = np.random.default_rng(0).integers(-6, 7, (3000, 4000, 1), dtype=np.int16)
+        file = io.BytesIO()
+        Image.fromarray((photo + grain).clip(0, 255).astype(np.uint8)).save(
+            file, "JPEG", quality=90
+        )
+        return file.getvalue()

@@ -1,0 +1,101 @@
+"""Time and memory at ten times the rows, on synthetic photos and tiny models."""
+
+import contextlib
+import io
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import requests
+
+from benchmarks.materials import Materials
+from benchmarks.timing import Figure
+from kallos.synthetic.photos import draw_photo
+from pipelines.serve import free_port, serving
+from serving.options import ServeOptions
+
+_SIZES = (2_000, 20_000)
+_FLAT = 1.15
+_REQUESTS = 5000
+
+
+def _megabytes(root: psutil.Process) -> float:
+    """Of the process and all below it, with shared pages counted once."""
+    total = 0
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for process in (root, *root.children(recursive=True)):
+            with contextlib.suppress(psutil.Error):
+                total += process.memory_full_info().pss
+    return total / 2**20
+
+
+def _run(*arguments: object) -> tuple[float, float]:
+    """A command's seconds and peak megabytes."""
+    start, peak = time.perf_counter(), 0.0
+    with subprocess.Popen([sys.executable, "-m", "pipelines", *map(str, arguments)]) as command:
+        watched = psutil.Process(command.pid)
+        while command.poll() is None:
+            peak = max(peak, _megabytes(watched))
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                command.wait(1)
+    assert command.returncode == 0, arguments
+    return time.perf_counter() - start, peak
+
+
+def _jpeg(index: int) -> bytes:
+    file = io.BytesIO()
+    draw_photo(index, comments=False).picture.resize((320, 240)).save(file, "JPEG")
+    return file.getvalue()
+
+
+def _write_table(folder: Path, rows: int) -> Path:
+    folder.mkdir()
+    drawn = list(map(_jpeg, range(200)))
+    for number in range(rows):
+        # Bytes past a JPEG's end make it another file, at no cost to draw.
+        (folder / f"{number}.jpg").write_bytes(drawn[number % 200] + number.to_bytes(4))
+    lines = (f"{number}.jpg,{number % 200}\n" for number in range(rows))
+    (table := folder.with_suffix(".csv")).write_text("image,score\n" + "".join(lines))
+    return table
+
+
+def ten_times_the_rows(materials: Materials) -> Iterator[Figure]:
+    tiny = ["model.encoder=timm/test_resnet", "model.pretrained=false", "model.image_size=224"]
+    tiny += ["train.epochs=1", "train.batch_size=32"]
+    measured: dict[str, list[tuple[float, float]]] = {"ingest": [], "train": [], "score": []}
+    for rows in _SIZES:
+        images, data = materials.scratch / f"rows-{rows}", materials.scratch / f"set-{rows}"
+        table, name = _write_table(images, rows), f"rows-{rows}"
+        measured["ingest"].append(_run("ingest", table, "--images", images, "--out", data))
+        options = [part for setting in tiny for part in ("--set", setting)]
+        measured["train"].append(_run("train", "nima", "--data", data, "--name", name, *options))
+        measured["score"].append(_run("score", name, images, "--out", data / "scores.parquet"))
+    sizes = f"at {_SIZES[0]:,} and {_SIZES[1]:,} rows"
+    (few, _), (many, _) = measured["ingest"]
+    yield Figure(
+        f"Time of `ingest` {sizes}", f"{few:.0f} s", f"{many:.0f} s", many / few, at_most=11
+    )
+    for command, ((_, few), (_, many)) in measured.items():
+        case = f"Peak memory of `{command}` {sizes}"
+        yield Figure(case, f"{few:,.0f} MB", f"{many:,.0f} MB", many / few, at_most=_FLAT)
+
+
+def many_requests(materials: Materials) -> Iterator[Figure]:
+    options = ServeOptions(models=[str(materials.bundle("quick-tiny"))], max_replicas=1)
+    image, sizes = _jpeg(0), []
+    with serving(options, "127.0.0.1", free_port()) as address, ThreadPoolExecutor(8) as threads:
+
+        def call(_: int) -> None:
+            requests.post(f"{address}/v1/models/quick-tiny/score", image).raise_for_status()
+
+        for requests_made in (_REQUESTS // 10, _REQUESTS):
+            list(threads.map(call, range(requests_made)))
+            sizes.append(sum(map(_megabytes, psutil.Process().children())))
+    case = f"The server's memory, before and after {_REQUESTS:,} requests"
+    yield Figure(
+        case, f"{sizes[0]:,.0f} MB", f"{sizes[1]:,.0f} MB", sizes[1] / sizes[0], at_most=1.05
+    )

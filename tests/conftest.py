@@ -1,0 +1,42 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+from cluster import settings
+
+# Before Ray, MLflow or boto3 is imported: the tests must not touch the developer's own services.
+for name in list(os.environ):
+    if name.startswith(("KALLOS_", "MLFLOW_", "AWS_", "RAY_")):
+        del os.environ[name]
+_home = tempfile.TemporaryDirectory(prefix="kallos-tests-")
+os.environ.update(
+    KALLOS_HOME=_home.name,
+    AWS_ACCESS_KEY_ID="made-up-key",
+    AWS_SECRET_ACCESS_KEY="made-up-secret",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+)
+settings.keep_libraries_private()
+
+hypothesis_settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+hypothesis_settings.load_profile("seeded")
+
+pytest_plugins = ["tests.support.models", "tests.support.commands", "tests.support.services"]
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """An empty registry and storage."""
+    monkeypatch.setenv("KALLOS_HOME", str(tmp_path / "home"))
+    return Path(tmp_path / "home")

@@ -1,0 +1,46 @@
+import subprocess
+import sys
+
+import pytest
+
+from pipelines.cli import COMMANDS
+
+
+def test_help_imports_neither_torch_nor_ray():
+    command = [sys.executable, "-X", "importtime", "-m", "pipelines", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    assert not {"torch", "ray", "mlflow"} & imported
+    assert all(command.__name__ in done.stdout for command in COMMANDS)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train --data nowhere.csv --name m", "nowhere.csv does not exist"),
+        ("train nimaa --data x --name m", "Did you mean nima?"),
+        ("train --data x --name m --set train.epoch=3", "Did you mean train.epochs?"),
+        ("train --data x --name m --set epochs=3", "Did you mean train.epochs?"),
+        ("train --data x --name m --set train.epochs=many", "train.epochs: Input should be"),
+        ("train --data s3://kallos/set --name m", "s3://kallos/set cannot be reached"),
+        ("score nobody a.png", "There is no model or bundle folder named 'nobody'"),
+        ("score nobody a.png --out scores.txt", "--out must name a file that ends in .csv"),
+        ("serve photos --host 0.0.0.0", "needs KALLOS_API_KEY"),
+        ("serve photos --set replicas=2", "Did you mean m"),
+        ("sweep quick --data x --name m --set model.stages=[1]", "holds every key"),
+        ("pipeline photos --set avaa=x", "Did you mean ava?"),
+        ("expand --out o --count 1", "expand.count"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_exit_code_2(cli, home, arguments, message):
+    refused = cli(*arguments.split())
+    assert (refused.code, refused.out) == (2, "")
+    assert message in refused.err.splitlines()[-1]
+    assert "Traceback" not in refused.err
+
+
+def test_recipes_lists_them_and_shows_one(cli):
+    listed = cli("recipes").out
+    assert all(name in listed for name in ("mmmb-plus-tiny", "aacp-table3", "paintings"))
+    assert cli("recipes", "mmmb", "--json").json["train"]["batch_size"] == 192

@@ -1,0 +1,109 @@
+"""The loop, on a task small enough to follow by hand."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from kallos.optimisation import learning_rate, make_optimiser, optimise
+from kallos.origin import Origin
+from kallos.settings import TrainSettings
+from kallos.task import Task
+from tests.support.local import LocalSite
+from training import checkpoint
+from training.loop import Diverged, Loop
+
+KEYS = np.arange(10)
+ROWS = {"key": KEYS, "group": KEYS, "x": np.linspace(0, 1, 20).reshape(10, 2)}
+
+
+class Line(Task):
+    """Its val metric follows a script."""
+
+    selection_metric = "srcc"
+
+    def __init__(self, script=()):
+        super().__init__(None, Origin())
+        torch.manual_seed(0)
+        self.layer, self.script, self.history = nn.Linear(2, 1), iter(script), []
+
+    def forward(self, rows):
+        return (self.layer(self.tensor(rows["x"]))[:, 0] - 3).square()
+
+    def assess(self, rows):
+        return {}
+
+    def measure(self, assessed):
+        self.history.append(self.layer.weight.detach().clone())
+        return {"srcc": next(self.script, 0)}
+
+
+def run(task, folder, rows=ROWS, **settings):
+    site = LocalSite(rows, rows, folder / "checkpoint")
+    Loop(task, TrainSettings(batch_size=4, learning_rate=0.1, **settings), 10, site).run()
+    return site.events
+
+
+def test_accumulating_gives_the_step_of_the_whole_batch():
+    def gradient(micro_batch_size):
+        task, settings = Line(), TrainSettings(micro_batch_size=micro_batch_size)
+        optimiser = make_optimiser(task, settings)
+        optimise(task, task, optimiser, ROWS, settings, 0.1)
+        return optimiser.state[task.layer.weight]["exp_avg"]
+
+    torch.testing.assert_close(gradient(3), gradient(10))
+
+
+def test_it_stops_early_and_keeps_the_best_epoch(tmp_path):
+    task = Line([math.nan, 0.5, 0.7, 0.6, 0.7, 0.9])
+    events = run(task, tmp_path, epochs=9, patience=2)
+    assert [event["epoch"] for event in events if "epoch" in event] == [1, 2, 3, 4, 5]
+    checkpoint.adopt_best(tmp_path / "checkpoint", task)
+    assert torch.equal(task.layer.weight, task.history[2])
+
+
+def test_the_rate_drops_on_a_plateau(tmp_path):
+    events = run(Line([1]), tmp_path, epochs=6, schedule="plateau", plateau_patience=2)
+    rates = [event["rate"] for event in events if "rate" in event][::3]
+    assert rates == pytest.approx([0.1, 0.1, 0.1, 0.01, 0.01, 0.001])
+
+
+def test_warm_up_then_cosine():
+    settings = TrainSettings(learning_rate=1, warmup=0.1, schedule="cosine")
+    rates = [learning_rate(settings, step, 100, 0) for step in (0, 10, 55, 100)]
+    assert rates == pytest.approx([1 / 11, 1, 0.5, 0])
+
+
+def test_max_steps_ends_a_run_within_an_epoch(tmp_path):
+    events = run(Line(), tmp_path, epochs=9, max_steps=4)
+    assert [event["step"] for event in events if "step" in event] == [1, 2, 3, 4]
+    assert checkpoint.read_progress(tmp_path / "checkpoint").finished
+
+
+def test_a_loss_that_is_not_finite_stops_it_with_the_weights_unharmed(tmp_path):
+    task = Line()
+    with pytest.raises(Diverged, match="step 1: the loss is not finite"):
+        run(task, tmp_path, ROWS | {"x": ROWS["x"] + math.inf})
+    torch.testing.assert_close(task.state_dict(), Line().state_dict())
+
+
+def test_biases_do_not_decay():
+    groups = make_optimiser(Line(), TrainSettings(weight_decay=0.5)).param_groups
+    assert {group["params"][0].ndim: group["weight_decay"] for group in groups} == {2: 0.5, 1: 0}
+
+
+@pytest.mark.parametrize(
+    "recipe", ["mmmb-tiny", "mfb-tiny", "captioner-tiny", "convmae-tiny", "aacp-tiny"]
+)
+def test_bf16_gives_nearly_the_loss_of_fp32(zoo, recipe):
+    local = zoo.untrained(recipe)
+    task, rows = local.task.eval(), {name: column[:4] for name, column in local.train_rows.items()}
+    optimiser = make_optimiser(task, local.recipe.train)
+    full, half = (
+        optimise(task, task, optimiser, rows, TrainSettings(precision=precision), rate=0)
+        for precision in ("fp32", "bf16")
+    )
+    assert half != full
+    assert half == pytest.approx(full, rel=0.03)
