@@ -40,6 +40,8 @@ def run_trials(
     os.environ.update(
         # Tune would answer Ctrl-C by returning as though the sweep had finished.
         TUNE_DISABLE_SIGINT_HANDLER="1",
+        # Only the reports at which a trial may be stopped hold ASHA's metric.
+        TUNE_DISABLE_STRICT_METRIC_CHECKING="1",
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
     )
     scheduler = sweep.asha and ASHAScheduler(

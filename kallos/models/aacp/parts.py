@@ -68,7 +68,7 @@ class DisentangledEvaluation(nn.Module):
 
 def top_components(matrices: Tensor, components: int) -> tuple[Tensor, Tensor]:
     """The rank-k reconstruction's mean row [B, C], and the singular values [B, k] over √size."""
-    with torch.autocast(matrices.device.type, enabled=False):
+    with torch.autocast("cuda" if matrices.is_cuda else "cpu", enabled=False):
         matrices = matrices.float()
         # Singular vectors have no fixed sign, and no finite gradient where values repeat. Both
         # results are the same for either sign, and the vectors are held as constants.
