@@ -14,6 +14,7 @@ from kallos import bundle, explanation, overlays
 from kallos.devices import place
 from kallos.errors import Refusal
 from kallos.images import check_file_size
+from kallos.kernels import pack_weights
 from kallos.models.captioner import Captioner
 from kallos.rows import Rows, stack
 from kallos.scoring import ScoringTask
@@ -102,6 +103,7 @@ class Predictor:
 
     def warm(self, image: bytes) -> None:
         """Answer once, which pays the first call's costs and shows that the weights are sound."""
+        pack_weights(self.task)
         row = self.card.preprocessing.row(image)
         if isinstance(self.task, Captioner):
             self.caption_row(row)

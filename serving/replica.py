@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 Row = dict[str, Any]
 # The old version answers until every ingress has switched to the new one.
 _VERSIONS_KEPT = 2
-_BATCH_WAIT_SECONDS = 0.005
 
 
 class ModelReplica:
@@ -59,7 +58,8 @@ class ModelReplica:
         work = getattr(await self._predictor(source), method)
         return await asyncio.wrap_future(self.computer.submit(work, *arguments))
 
-    @serve.batch(batch_wait_timeout_s=_BATCH_WAIT_SECONDS)
+    # A batch is what arrived while the last one computed, so a lone request never waits.
+    @serve.batch(batch_wait_timeout_s=0)
     async def _score_batch(self, requests: list[tuple["Predictor", Row]]) -> list[Any]:
         replies: dict[int, Any] = {}
         for predictor in {predictor for predictor, _ in requests}:

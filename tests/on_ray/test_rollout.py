@@ -71,18 +71,21 @@ def call(server, zoo):
     return f"{server}/v1/models/live/score", zoo.image_for("quick-tiny").read_bytes()
 
 
-def running_replicas(team):
+def ask_ray(team, address):
     headers = {"Authorization": f"Bearer {team.environment['RAY_AUTH_TOKEN']}"}
-    details = requests.get(
-        f"{team.ray.address}/api/serve/applications/", headers=headers, timeout=60
-    )
+    (reply := requests.get(address, headers=headers, timeout=60)).raise_for_status()
+    return reply
+
+
+def running_replicas(team):
+    details = ask_ray(team, f"{team.ray.address}/api/serve/applications/")
     replicas = details.json()["applications"]["kallos"]["deployments"]["model-live"]["replicas"]
     return [replica["pid"] for replica in replicas if replica["state"] == "RUNNING"]
 
 
 def prometheus(team, name):
     lines = re.findall(
-        rf"^ray_{name}{{(.*)}} (\S+)$", requests.get(team.metrics_address, timeout=60).text, re.M
+        rf"^ray_{name}{{(.*)}} (\S+)$", ask_ray(team, team.metrics_address).text, re.M
     )
     return [(labels, float(value)) for labels, value in lines]
 
