@@ -1,5 +1,6 @@
 """The cases that train."""
 
+import copy
 import functools
 import itertools
 import re
@@ -31,6 +32,8 @@ from training.precompute import reader_for
 # A quarter of the paper's 192. A smaller step has fewer rows to group, which counts against Kallos.
 _STEP_ROWS = 48
 _ROUNDS = 3
+# A process's first steps are slow while its heap grows.
+_WARM_UP_STEPS = 4
 
 
 class _Stepper:
@@ -73,25 +76,31 @@ def _against_padding(materials: Materials, comments: list[list[str]], rounds: in
 
 def train_through_ray(materials: Materials) -> Iterator[Figure]:
     """On comments close to the mean length, so that every step costs the same."""
-    size, steps = 16, 7
+    size, steps = 8, _WARM_UP_STEPS + 10
     by_length = sorted(materials.comments, key=lambda said: abs(len(" ".join(said)) - 400))
     dataset = materials.rated(by_length[: size * steps])
     values = {"batch_size": size, "epochs": 1, "text_dropout": 0, "checkpoint_minutes": 60}
     recipe, prepared = materials.prepared("mmmb", dataset, train=values)
     task, splits, times = prepared.task, prepared.splits, []
+    reader, step = reader_for(task, [splits["train"]]), _Stepper(copy.deepcopy(task), recipe.train)
+    rows = concatenate(list(reader.batches(splits["train"])))
+    batches = (take(rows, slice(start, start + size)) for start in itertools.count(0, size))
+
+    def bare_steps(count: int) -> list[float]:
+        return [seconds(functools.partial(step, next(batches))) for _ in range(count)]
 
     def note_time(event: dict[str, Any]) -> None:
         if "step" in event:
             times.append(time.perf_counter())
 
+    bare_steps(_WARM_UP_STEPS)
+    # Half before and half after, with Ray stopped, because the two cannot take turns.
+    before = bare_steps(5)
     with ray_session():
-        reader, workers = reader_for(task, [splits["train"]]), capacity.plan_workers(1, "This case")
-        folder = settings.storage() / "through-ray"
+        folder, workers = settings.storage() / "through-ray", capacity.plan_workers(1, "This case")
         ray_train.fit(task, recipe.train, reader, splits, workers, folder, note_time)
-    rows, step = concatenate(list(reader.batches(splits["train"]))), _Stepper(task, recipe.train)
-    batches = [take(rows, slice(start, start + size)) for start in range(0, size * steps, size)]
-    bare = statistics.median([seconds(functools.partial(step, batch)) for batch in batches][1:])
-    ours = statistics.median(after - before for before, after in itertools.pairwise(times))
+    bare = statistics.median(before + bare_steps(5))
+    ours = float(np.median(np.diff(times[_WARM_UP_STEPS - 1 :])))
     case = "Train `mmmb` through Ray Data and Ray Train, against the bare step"
     yield Figure(case, ms(bare / size), ms(ours / size), bare / ours, 0.9)
 
