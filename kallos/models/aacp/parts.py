@@ -47,8 +47,11 @@ class ChannelPerception(nn.Module):
 
     def forward(self, grid: Tensor) -> Tensor:
         tokens = grid.permute(0, 2, 3, 1)
-        flat = tokens.reshape(len(grid), 1, -1)
-        return (self.gate(flat).sigmoid() * flat).view(tokens.shape).permute(0, 3, 1, 2)
+        flat = tokens.reshape(len(grid), -1)
+        # The convolution written out: torch's kernels are very slow on a single channel.
+        padded, (before, own, after) = functional.pad(flat, (1, 1)), self.gate.weight.flatten()
+        gates = before * padded[:, :-2] + own * flat + after * padded[:, 2:] + self.gate.bias
+        return (gates.sigmoid() * flat).view(tokens.shape).permute(0, 3, 1, 2)
 
 
 class DisentangledEvaluation(nn.Module):
