@@ -73,7 +73,7 @@ def accumulate_gradients(model: Mmmb, photos: list[Path], texts: list[str]) -> N
 def encode_all(photos: list[Path]) -> None:
     encoder = SiglipVisionModel.from_pretrained(SIGLIP)
     with torch.inference_mode():
-        for batch in DataLoader(photos, 16, collate_fn=_stacked):  # type: ignore[arg-type, var-annotated]
+        for batch in DataLoader(photos, 16, collate_fn=_stacked):  # type: ignore[arg-type]
             encoder(batch)
 
 

@@ -35,7 +35,8 @@ class _SyntheticRows:
         chance = np.random.default_rng(0)
         # A long tail and a mean near 97 tokens, as AVA's comments have.
         self.lengths = chance.lognormal(4.15, 1, count).clip(2, 501).astype(int)
-        self.rows = self.target.columns(chance.dirichlet(np.ones(10), count)) | {
+        self.rows: Rows = {
+            **self.target.columns(chance.dirichlet(np.ones(10), count)),
             "seed": np.arange(count),
             "pixels": chance.integers(256, size=(count, 224, 224, 3), dtype=np.uint8),
             "comments": column(["light " * length for length in self.lengths]),

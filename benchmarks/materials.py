@@ -84,10 +84,8 @@ class Materials:
 
     def large_jpeg(self) -> bytes:
         """12 megapixels, with grain, so that it is as costly to decode as a camera's."""
-        photo = Image.open(next(iter(self.photos))).convert("RGB").resize((4000, 3000))
+        photo = np.asarray(Image.open(next(iter(self.photos))).convert("RGB").resize((4000, 3000)))
         grain = np.random.default_rng(0).integers(-6, 7, (3000, 4000, 1), dtype=np.int16)
-        file = io.BytesIO()
-        Image.fromarray((photo + grain).clip(0, 255).astype(np.uint8)).save(
-            file, "JPEG", quality=90
-        )
+        file, grainy = io.BytesIO(), (photo + grain).clip(0, 255).astype(np.uint8)
+        Image.fromarray(grainy).save(file, "JPEG", quality=90)
         return file.getvalue()

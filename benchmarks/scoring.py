@@ -43,10 +43,11 @@ def _plain_server() -> Iterator[str]:
 def serve_one_request(materials: Materials) -> Iterator[Figure]:
     options = ServeOptions(models=[str(materials.bundle(name)) for name in ("mmmb", "quick")])
     small, large = next(iter(materials.photos)).read_bytes(), materials.large_jpeg()
+    no_comments: list[list[str]] = [[]]
     with _plain_server() as plain, serving(options, "127.0.0.1", free_port()) as address:
         for case, model, image, comments, target in (
             ("Serve `mmmb`, one request with comments", "mmmb", small, materials.comments, 4),
-            ("Serve `quick`, one 12 MP JPEG", "quick", large, [[]], 1.5),
+            ("Serve `quick`, one 12 MP JPEG", "quick", large, no_comments, 1.5),
         ):
             calls = [
                 _Caller(f"{at}/v1/models/{model}/score", image, comments) for at in (plain, address)
