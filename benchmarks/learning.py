@@ -29,7 +29,7 @@ from kallos.task import Task
 from training import ray_train
 from training.precompute import reader_for
 
-# A quarter of the paper's 192. A smaller step has fewer rows to group, which counts against Kallos.
+# A quarter of the paper's 192. The optimiser then runs more often, which counts against Kallos.
 _STEP_ROWS = 48
 _ROUNDS = 3
 # A process's first steps are slow while its heap grows.
@@ -70,8 +70,9 @@ def _against_padding(materials: Materials, comments: list[list[str]], rounds: in
         lambda: step(reader.read(next(parts))),
     )
     theirs, ours = theirs / len(texts), ours * rounds / len(comments)
-    tokens = np.mean(np.asarray(task.lengths(reader.read(piece))))
-    return Figure(f"Train `mmmb`, {tokens:.0f} tokens of text", ms(theirs), ms(ours), theirs / ours)
+    tokens = (plain.tokenise("\n".join(said)).count_nonzero().item() for said in comments)
+    case = f"Train `mmmb`, {statistics.mean(tokens):.0f} tokens of text"
+    return Figure(case, ms(theirs), ms(ours), theirs / ours)
 
 
 def train_through_ray(materials: Materials) -> Iterator[Figure]:

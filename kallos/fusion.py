@@ -124,9 +124,6 @@ class FusionTask(ScoringTask):
     def augment(self, rows: Rows, settings: TrainSettings) -> Rows:
         return _hide(rows, stable_fractions(rows["seed"], "text") < settings.text_dropout)
 
-    def lengths(self, rows: Rows) -> np.ndarray:
-        return np.array([len(self.text.tokenise(text)) for text in self._texts(rows)])
-
     def encoder_parameters(self) -> Iterable[nn.Parameter]:
         return self.encoder.parameters()
 

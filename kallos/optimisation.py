@@ -59,11 +59,10 @@ def uses_bf16(settings: TrainSettings, device: torch.device) -> bool:
     return settings.precision == "bf16"
 
 
-def micro_batches(task: Task, rows: Rows, most: int) -> list[Rows]:
-    """Rows of like length go together. They share one step, so their order changes no gradient."""
-    lengths = task.lengths(rows)
-    order = np.arange(count(rows)) if lengths is None else np.argsort(lengths, kind="stable")
-    return [take(rows, part) for part in np.array_split(order, math.ceil(len(order) / most))]
+def micro_batches(rows: Rows, most: int) -> list[Rows]:
+    """Never sorted by length: batch norm would then see only images whose comments are alike."""
+    parts = np.array_split(np.arange(count(rows)), math.ceil(count(rows) / most))
+    return [take(rows, part) for part in parts]
 
 
 def optimise(
@@ -80,7 +79,7 @@ def optimise(
     """
     device = task.device
     total = torch.zeros((), device=device)
-    parts = micro_batches(task, task.augment(rows, settings), settings.micro_batch_size)
+    parts = micro_batches(task.augment(rows, settings), settings.micro_batch_size)
     for part in parts:
         with contextlib.ExitStack() as stack:
             if isinstance(model, DistributedDataParallel) and part is not parts[-1]:

@@ -124,10 +124,6 @@ class Task(nn.Module, ABC):
         """Vary training rows. Chance comes from `rows["seed"]`, so any worker draws the same."""
         return rows
 
-    def lengths(self, rows: Rows) -> np.ndarray | None:
-        """Where rows are padded to the longest: their lengths, so that like goes with like."""
-        return None
-
     def encoder_parameters(self) -> Iterable[nn.Parameter]:
         """Those that learn at `train.encoder_rate_factor`."""
         return ()

@@ -8,6 +8,7 @@ import kallos
 from kallos import bundle
 from kallos.encoders.text import length_groups
 from kallos.errors import Refusal
+from kallos.optimisation import make_optimiser, optimise
 from kallos.rows import take
 from kallos.synthetic import layouts
 from tests.support.local import Local, ingest, measure, read_rows
@@ -75,6 +76,16 @@ def test_rows_keep_their_order_when_they_are_grouped_by_length(mmmb):
     alone = torch.cat([mmmb.fuse(cells[i : i + 1], [text]) for i, text in enumerate(texts)])
     torch.testing.assert_close(mmmb.fuse(cells, texts), alone, atol=1e-5, rtol=0)
     assert length_groups([5, 6, 9, 120, 300], 96) == [slice(0, 3), slice(3, 4), slice(4, 5)]
+
+
+def test_batch_norm_sees_the_same_images_together_whatever_their_comments(zoo):
+    local = zoo.untrained("mmmb-tiny", {"train.micro_batch_size": 4})
+    task, settings, seen = local.task.train(), local.recipe.train, []
+    rows = take(local.train_rows, slice(8))
+    rows["comments"] = np.array(["light " * words for words in (40, 1) * 4], dtype=object)
+    task.encoder.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].numpy()))
+    optimise(task, task, make_optimiser(task, settings), rows, settings, rate=0)
+    np.testing.assert_array_equal(seen, np.split(rows["pixels"], 2))
 
 
 def test_a_comment_cannot_spell_a_special_token(mmmb):

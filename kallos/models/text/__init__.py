@@ -43,8 +43,5 @@ class TextScorer(ScoringTask):
         given = take(assessed, assessed["text"] == GIVEN)
         self.margins[GIVEN] = conformal_margins(given["predicted_scores"], given["scores"])
 
-    def lengths(self, rows: Rows) -> np.ndarray:
-        return np.array([len(self.text.tokenise(text)) for text in rows["comments"]])
-
 
 TASK = TextScorer
