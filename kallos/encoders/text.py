@@ -83,6 +83,7 @@ class Bert(TextEncoder):
                 self.network = BertModel(config, add_pooling_layer=False)
             rules = origin.document("tokenizer", lambda: _describe_tokenizer(name))
         use_fast_linear(self.network)
+        self.network.encoder.layer[-1].attention.output.register_forward_pre_hook(_first_token)
         self.tokenizer = Tokenizer.from_str(json.dumps(rules))
         self.cls, self.sep = description["cls"], description["sep"]
         self.width = config.hidden_size
@@ -123,6 +124,11 @@ class Bert(TextEncoder):
         tokens = tokens.masked_fill(positions == lengths + 1, self.sep)
         segments = torch.zeros_like(tokens)
         return self.read(self.embed(tokens), segments, positions, positions <= lengths + 1)
+
+
+def _first_token(_: nn.Module, sequences: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Past the last attention, no other token can reach the one that is read."""
+    return tuple(sequence[:, :1] for sequence in sequences)
 
 
 def length_groups(lengths: Sequence[int], pass_cost: int) -> list[slice]:

@@ -65,7 +65,7 @@ def test_padding_to_512_changes_no_output(mmmb):
     in_full = mmmb.text.network(
         inputs_embeds=embedded, token_type_ids=segments, position_ids=positions, attention_mask=real
     ).last_hidden_state
-    assert in_full.shape[1] == 512
+    assert embedded.shape[1] == 512
     expected = mmmb.head(in_full[:, 0])
     torch.testing.assert_close(mmmb.fuse(cells, ["nice light"]), expected, atol=1e-5, rtol=0)
 
