@@ -66,6 +66,8 @@ def _start_embedded(scratch: Path, cpus: int, dashboard: bool) -> None:
     os.environ.setdefault("RAY_AUTH_MODE", "token")
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if Path("/sys/class/net").exists() else "lo0")
+    # At its usual ten rounds a second, Serve's controller takes a core from the model too often.
+    os.environ.setdefault("RAY_SERVE_CONTROL_LOOP_INTERVAL_S", "0.5")
     os.environ[capacity.EMBEDDED_CORES] = str(cores := ray._private.utils.get_num_cpus())
     real_home = Path.home()
     os.environ["HOME"] = str(_private_home(scratch / "home", real_home))

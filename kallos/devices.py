@@ -1,10 +1,16 @@
-"""Getting models and batches onto a GPU without making it wait."""
+"""Putting models and batches on a CPU's threads or a GPU, without making either wait."""
 
 import functools
+import os
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+
+def use_threads(threads: int) -> None:
+    """For the calling thread. A Ray node may declare more CPUs than it has."""
+    torch.set_num_threads(min(threads, os.cpu_count() or threads))
 
 
 def place(model: nn.Module, device: torch.device | str) -> None:

@@ -64,17 +64,23 @@ class _PackedLinear(_FastLinear):
 
 
 class _PackedConvolution(nn.Conv2d):
-    packed: Tensor | None = None
+    """Packed for its first call's shape and threads. On any other, that layout is the slower."""
+
+    packed: Tensor
+    packed_for: tuple[torch.Size, int] | None = None
 
     def forward(self, input: Tensor) -> Tensor:
         if torch.is_grad_enabled() or not _is_cpu_fp32(input):
             return super().forward(input)
         geometry = (self.padding, self.stride, self.dilation, self.groups)
-        if self.packed is None:
-            weight = self.weight.detach()
+        call = (input.shape, torch.get_num_threads())
+        if self.packed_for is None:
             self.packed = torch.ops.mkldnn._reorder_convolution_weight(
-                weight, *geometry, input.shape
+                self.weight.detach(), *geometry, input.shape
             )
+            self.packed_for = call
+        if call != self.packed_for:
+            return super().forward(input)
         return torch.ops.mkldnn._convolution_pointwise(
             input, self.packed, self.bias, *geometry, "none", [], ""
         )

@@ -23,7 +23,7 @@ _VERSIONS_KEPT = 2
 
 class ModelReplica:
     async def __init__(self, slot: Slot, options: ServeOptions, threads: int) -> None:  # type: ignore[misc]
-        self.slot = slot
+        self.slot, self.threads = slot, threads
         self.loading: dict[Source, asyncio.Task[Predictor]] = {}
         # One thread computes, which leaves the event loop free to gather the next batch.
         self.computer = ThreadPoolExecutor(1, initializer=_use_threads, initargs=(threads,))
@@ -72,7 +72,8 @@ class ModelReplica:
 
     async def _predictor(self, source: Source) -> "Predictor":
         if source not in self.loading:
-            self.loading[source] = asyncio.create_task(asyncio.to_thread(load_warm, source))
+            work = asyncio.to_thread(load_warm, source, self.threads)
+            self.loading[source] = asyncio.create_task(work)
         try:
             return await asyncio.shield(self.loading[source])
         except Exception:
@@ -88,7 +89,9 @@ def score_each(predictor: "Predictor", rows: list[Row]) -> list[Any]:
         return [error] if len(rows) == 1 else [score_each(predictor, [row])[0] for row in rows]
 
 
-def load_warm(source: Source) -> "Predictor":
+def load_warm(source: Source, threads: int) -> "Predictor":
+    # Warming packs the weights for this number of threads.
+    _use_threads(threads)
     predictor = kallos.load(folder_of(source))
     file = io.BytesIO()
     Image.effect_noise((64, 64), 40).save(file, "PNG")
@@ -97,6 +100,7 @@ def load_warm(source: Source) -> "Predictor":
 
 
 def _use_threads(threads: int) -> None:
-    import torch
+    # Imported here, so that the ingress never loads torch.
+    from kallos.devices import use_threads
 
-    torch.set_num_threads(threads)
+    use_threads(threads)

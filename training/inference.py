@@ -8,6 +8,7 @@ import torch
 from ray.data import ActorPoolStrategy
 
 from cluster import capacity, parallel
+from kallos.devices import use_threads
 from kallos.rows import Rows
 
 
@@ -48,7 +49,7 @@ class _ModelHost:
 
     def __call__(self, rows: Rows) -> Rows:
         # Both settings belong to the calling thread.
-        torch.set_num_threads(self.threads)
+        use_threads(self.threads)
         with torch.no_grad():
             return self.compute(self.model, rows)
 

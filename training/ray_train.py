@@ -10,12 +10,12 @@ from typing import Any
 
 import ray
 import ray.train.torch
-import torch
 from ray import train
 from ray.util.queue import Queue
 
 from cluster.capacity import Workers, is_on_loopback
 from cluster.storage import Location
+from kallos.devices import use_threads
 from kallos.metrics import Metrics
 from kallos.optimisation import ready_for_training
 from kallos.rows import Rows
@@ -106,7 +106,7 @@ def _relay(on_event: Callable[[dict[str, Any]], None]) -> Iterator[Queue]:
 
 
 def _work(config: dict[str, Any]) -> str | None:
-    torch.set_num_threads(config["threads"])
+    use_threads(config["threads"])
     task = ray.get(config["task"])
     ready_for_training(task, config["settings"], train.torch.get_device())
     site = _RaySite(config["events"], has_val=config["rows"]["val"] > 0)
