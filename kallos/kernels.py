@@ -1,7 +1,8 @@
 """Linear layers and convolutions through oneDNN on x86 CPUs.
 
 Torch sends convolutions to oneDNN and matrix products to MKL, which does not use AVX-512 on AMD
-processors and runs at half the speed there. The arithmetic is fp32 either way.
+processors and runs at half the speed there. Without AVX-512, MKL is the faster, except against
+packed weights on a few rows. The arithmetic is fp32 either way.
 """
 
 import platform
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 _FEWEST_WEIGHTS = 2**16
 _USUAL_TOKENS = 128
 _AVAILABLE = platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
+_HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def use_fast_linear(network: nn.Module) -> None:
@@ -46,7 +48,7 @@ def _is_cpu_fp32(input: Tensor) -> bool:
 
 class _FastLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        if not _is_cpu_fp32(input):
+        if not (_HAS_AVX512 and _is_cpu_fp32(input)):
             return super().forward(input)
         flat = _Product.apply(input.reshape(-1, self.in_features), self.weight, self.bias)
         return flat.view(*input.shape[:-1], self.out_features)

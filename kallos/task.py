@@ -23,6 +23,9 @@ from kallos.settings import Settings, TrainSettings
 
 _FAMILIES = "kallos.models"
 
+# Larger batches' activations are too big for the allocator to reuse, and run a tenth slower.
+_CPU_BATCH = 8
+
 
 class Precomputed(ABC):
     """A column that frozen weights compute from the image alone, so it can be kept and reused."""
@@ -49,8 +52,9 @@ class Precomputed(ABC):
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         device = next(self.network.parameters()).device
         self.network.eval()
+        parts = upload(pixels, device).split(_CPU_BATCH if device.type == "cpu" else len(pixels))
         with torch.no_grad():
-            return self.compute(upload(pixels, device))
+            return np.concatenate(list(map(self.compute, parts)))
 
     def cache_key(self) -> str:
         recipe = (type(self).__name__, self.variant, self.image_size, preprocessing.VERSION, "fp32")
