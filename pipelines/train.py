@@ -8,6 +8,7 @@ from cluster.console import say
 from cluster.ray_session import ray_session
 from kallos import bundle
 from pipelines import gate
+from training import in_driver
 from training.dataset import DataSet
 from training.preparation import prepare
 from training.recipe import Recipe
@@ -45,8 +46,9 @@ def train(
             else:
                 training = Training(name, recipe, dataset, prepared, record)
                 training.fit_task()
-                device = "GPU" if plan.gpus else "CPU"
-                say(f"Training on {plan.count} {device} worker(s). To resume, add --run {run}")
+                if not in_driver.is_enough(recipe.train, training.reader, plan.count):
+                    device = "GPU" if plan.gpus else "CPU"
+                    say(f"Training on {plan.count} {device} worker(s). To resume, add --run {run}")
                 version = training.register(training.run_loop(plan))
             return conclude(version, dataset)
 

@@ -43,7 +43,7 @@ def fit(
 ) -> train.Checkpoint:
     """Train to the end, from the checkpoint in `folder` if there is one, and return the last."""
     # A worker waits for this poll at each checkpoint, and Ray's default is 2 s.
-    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.2")
+    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
     if is_on_loopback():
         os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
     datasets = {name: stream_of(reader, rows) for name, rows in splits.items() if len(rows)}

@@ -18,7 +18,7 @@ from cluster.storage import Location
 from kallos import bundle
 from kallos.errors import Refusal
 from kallos.metrics import Metrics
-from training import checkpoint, loop, ray_train
+from training import checkpoint, in_driver, loop, ray_train
 from training.dataset import DataSet
 from training.precompute import reader_for
 from training.preparation import Prepared
@@ -127,6 +127,8 @@ class Training:
             loop.total_steps(settings, len(splits["train"]), workers.count)
         ) as show:
             task, folder = self.prepared.task, self.record.folder
+            if in_driver.is_enough(settings, self.reader, workers.count):
+                return in_driver.fit(task, settings, self.reader, splits, folder, show)
             return ray_train.fit(
                 task, settings, self.reader, splits, workers, folder, show, callbacks
             )

@@ -8,7 +8,7 @@ import pytest
 import requests
 
 import kallos
-from cluster import tracking
+from cluster import registry, tracking
 from pipelines.serve import free_port
 from serving.access import is_loopback
 from tests.support.commands import eventually, run_kallos, start_kallos
@@ -105,6 +105,19 @@ def test_evaluate_covers_every_unseen_row_and_writes_a_report(trained, small_tab
     summary = run_kallos("evaluate", "photos", *arguments).json
     assert (summary["rows"], summary["seen_in_training"]) == (37, 64)
     assert "Largest misses" in (laptop / "report.html").read_text()
+
+
+def test_with_one_worker_a_fitted_head_is_measured_the_same_on_the_stored_features(
+    trained, small_table
+):
+    # Neither split is a multiple of the batch.
+    sizes = ("--set", "train.batch_size=7", "--set", "train.micro_batch_size=7")
+    arguments = ("quick-tiny", "--data", small_table, "--name", "single", *sizes, "--json")
+    single, shared = run_kallos("train", *arguments), trained[0]
+    assert "Computing features" not in single.err
+    for name in ("rows", "srcc", "mae"):
+        assert single.json["metrics"][name] == pytest.approx(shared.json["metrics"][name], abs=1e-4)
+    assert kallos.load(registry.bundle_of("single")).card.version == "1"
 
 
 def test_ui_shows_the_embedded_store_and_stops_on_ctrl_c(trained):
