@@ -146,9 +146,15 @@ def test_a_body_past_the_limit_is_refused_before_it_is_sent(server):
 
 
 def test_overload_gets_429_with_retry_after_and_passes(server, image):
-    unfinished = [begin_upload(server, 1000) for _ in range(40)]
+    unfinished = [begin_upload(server, 1000) for _ in range(32)]
+
+    def is_full():
+        # A probe that overtakes an upload has it turned away, and then frees its own place.
+        unfinished.append(begin_upload(server, 1000))
+        return server.ask("quick-tiny", image).status_code == 429
+
     try:
-        eventually(lambda: server.ask("quick-tiny", image).status_code == 429, 30)
+        eventually(is_full, 30)
         assert server.ask("quick-tiny", image).headers["Retry-After"] == "1"
     finally:
         for connection in unfinished:
