@@ -18,6 +18,12 @@ from kallos.errors import Refusal
 
 # With this file in its home folder, Ray's head does not probe cloud metadata services.
 _BOOTSTRAP_CONFIG = "ray_bootstrap_config.yaml"
+# Here Ray shares a few cores with the model, and by default does each chore ten times a second.
+_QUIETER = {
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "500",
+    "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",
+}
 
 
 @contextlib.contextmanager
@@ -66,8 +72,8 @@ def _start_embedded(scratch: Path, cpus: int, dashboard: bool) -> None:
     os.environ.setdefault("RAY_AUTH_MODE", "token")
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if Path("/sys/class/net").exists() else "lo0")
-    # At its usual ten rounds a second, Serve's controller takes a core from the model too often.
-    os.environ.setdefault("RAY_SERVE_CONTROL_LOOP_INTERVAL_S", "0.5")
+    for name, value in _QUIETER.items():
+        os.environ.setdefault(name, value)
     os.environ[capacity.EMBEDDED_CORES] = str(cores := ray._private.utils.get_num_cpus())
     real_home = Path.home()
     os.environ["HOME"] = str(_private_home(scratch / "home", real_home))

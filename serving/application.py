@@ -23,6 +23,11 @@ from serving.replica import ModelReplica
 # Two versions of a model must fit in its share during a roll-out.
 _LARGEST_DEFAULT_GPU_SHARE = 0.5
 _CPUS_A_REPLICA = 2
+# Decoding and models have threads of their own, so Serve need not pass each call between loops.
+_ONE_EVENT_LOOP = {
+    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+}
 
 
 @serve.ingress()
@@ -50,7 +55,7 @@ def build(arguments: dict[str, Any]) -> serve.Application:
     """The application builder, for `serve deploy` and RayService. It takes ServeOptions' keys."""
     options = ServeOptions.model_validate(arguments)
     slots = resolve_slots(options)
-    environment = {"env_vars": settings.for_workers()}
+    environment = {"env_vars": settings.for_workers() | _ONE_EVENT_LOOP}
     replica = replica_resources(options)
     threads = capacity.embedded_cores() or max(1, replica["num_cpus"])
     scaling = {
