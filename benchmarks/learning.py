@@ -1,18 +1,22 @@
 """The cases that train."""
 
+import contextlib
 import copy
 import functools
 import itertools
+import queue
 import re
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 from torch import nn
 
@@ -82,28 +86,40 @@ def train_through_ray(materials: Materials) -> Iterator[Figure]:
     dataset = materials.rated(by_length[: size * steps])
     values = {"batch_size": size, "epochs": 1, "text_dropout": 0, "checkpoint_minutes": 60}
     recipe, prepared = materials.prepared("mmmb", dataset, train=values)
-    task, splits, times = prepared.task, prepared.splits, []
+    task, splits = prepared.task, prepared.splits
     reader, step = reader_for(task, [splits["train"]]), _Stepper(copy.deepcopy(task), recipe.train)
     rows = concatenate(list(reader.batches(splits["train"])))
-    batches = (take(rows, slice(start, start + size)) for start in itertools.count(0, size))
-
-    def bare_steps(count: int) -> list[float]:
-        return [seconds(functools.partial(step, next(batches))) for _ in range(count)]
-
-    def note_time(event: dict[str, Any]) -> None:
-        if "step" in event:
-            times.append(time.perf_counter())
-
-    bare_steps(_WARM_UP_STEPS)
-    # Half before and half after, with Ray stopped, because the two cannot take turns.
-    before = bare_steps(5)
-    with ray_session():
+    events: queue.Queue[dict[str, Any]] = queue.Queue()
+    bare: list[float] = []
+    ends, paused = [], 0.0
+    with ray_session(), ThreadPoolExecutor(1) as thread:
         folder, workers = settings.storage() / "through-ray", capacity.plan_workers(1, "This case")
-        ray_train.fit(task, recipe.train, reader, splits, workers, folder, note_time)
-    bare = statistics.median(before + bare_steps(5))
-    ours = float(np.median(np.diff(times[_WARM_UP_STEPS - 1 :])))
+        fit = thread.submit(
+            ray_train.fit, task, recipe.train, reader, splits, workers, folder, events.put
+        )
+        fit.add_done_callback(lambda _: events.put({}))
+        while "step" in events.get():
+            ends.append((now := time.perf_counter()) - paused)
+            batch = take(rows, slice(size * len(bare), size * len(ends)))
+            with _children_paused():
+                bare.append(seconds(functools.partial(step, batch)))
+            paused += time.perf_counter() - now
+        fit.result()
+    theirs = statistics.median(bare[_WARM_UP_STEPS:])
+    ours = float(np.median(np.diff(ends[_WARM_UP_STEPS - 1 :])))
     case = "Train `mmmb` through Ray Data and Ray Train, against the bare step"
-    yield Figure(case, ms(bare / size), ms(ours / size), bare / ours, 0.9)
+    yield Figure(case, ms(theirs / size), ms(ours / size), theirs / ours, 0.9)
+
+
+@contextlib.contextmanager
+def _children_paused() -> Iterator[None]:
+    """So that the bare step can take turns with Ray's, and still have the machine to itself."""
+    with contextlib.ExitStack() as stack:
+        for process in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.suspend()
+                stack.callback(process.resume)
+        yield
 
 
 def quick_from_a_table(materials: Materials) -> Iterator[Figure]:
