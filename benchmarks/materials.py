@@ -15,6 +15,7 @@ from cluster.ray_session import ray_session
 from cluster.storage import Location
 from kallos import bundle
 from kallos.comments import Cleaning, CleaningSettings
+from kallos.exporting import export_task
 from kallos.synthetic.photos import draw_photo, write_photos
 from pipelines.ingest.job import list_source, opener
 from pipelines.ingest.listing import IngestOptions
@@ -80,6 +81,7 @@ class Materials:
         if not (folder := self.scratch / name).exists():
             _, prepared = self.prepared(name, self.rated(self.comments[:16]))
             bundle.save(prepared.task, folder, name, prepared.seen, {})
+            bundle.write_graphs(folder, export_task(prepared.task))
         return folder
 
     def large_jpeg(self) -> bytes:

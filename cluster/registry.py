@@ -18,7 +18,8 @@ _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
 _REFERENCE = re.compile(rf"(?P<name>{_NAME})(?:@(?P<alias>[\w-]+)|/(?P<version>\d+))?")
 _MODEL_FOLDER = "model"
 _BUNDLE_IN_MODEL = "artifacts/bundle"
-_LIBRARIES = ("torch", "timm", "transformers", "safetensors", "pillow", "pi-heif", "pydantic")
+_MODEL_LIBRARIES = ("torch", "timm", "transformers", "onnx", "onnxruntime")
+_LIBRARIES = (*_MODEL_LIBRARIES, "safetensors", "pillow", "pi-heif", "pydantic")
 
 
 @dataclass(frozen=True)

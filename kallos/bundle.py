@@ -1,5 +1,5 @@
-"""A trained model as data: JSON and safetensors, with no pickle and no code. It needs no torch
-to describe, and no network to load."""
+"""A trained model as data: JSON, safetensors and ONNX, with no pickle and no code. It needs no
+torch to describe, and no network to load."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ CARD = "bundle.json"
 _WEIGHTS = "weights.safetensors"
 _SEEN = "seen.json"
 _DOCUMENTS = "documents"
+_GRAPHS = "graphs"
 
 
 class Card(BaseModel):
@@ -75,6 +76,17 @@ def save(task: Task, folder: Path, name: str, seen: Seen, provenance: dict[str, 
     ).write(folder)
 
 
+def write_graphs(folder: Path, graphs: dict[str, bytes]) -> None:
+    for part, onnx in graphs.items():
+        (folder / _GRAPHS).mkdir(exist_ok=True)
+        (folder / _GRAPHS / f"{part}.onnx").write_bytes(onnx)
+
+
+def read_graphs(folder: Path) -> dict[str, bytes]:
+    """By the part that each stands in for. A bundle may have none."""
+    return {file.stem: file.read_bytes() for file in (folder / _GRAPHS).glob("[!.]*.onnx")}
+
+
 def is_bundle(folder: Path) -> bool:
     return (folder / CARD).is_file()
 
@@ -93,7 +105,8 @@ def read_card(folder: Path) -> Card:
 def digest(folder: Path) -> str:
     """Of all that decides the bundle's answers."""
     whole = hashlib.sha256()
-    for path in (folder / CARD, folder / _WEIGHTS, *sorted((folder / _DOCUMENTS).glob("*.json"))):
+    listed = [*folder.glob(f"{_DOCUMENTS}/*.json"), *folder.glob(f"{_GRAPHS}/*.onnx")]
+    for path in (folder / CARD, folder / _WEIGHTS, *sorted(listed)):
         with path.open("rb") as file:
             whole.update(hashlib.file_digest(file, "sha256").digest())
     return whole.hexdigest()

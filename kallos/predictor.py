@@ -13,10 +13,9 @@ from PIL import Image
 from kallos import bundle, explanation, overlays
 from kallos.devices import place
 from kallos.errors import Refusal
+from kallos.graphs import Graph, exportable_parts
 from kallos.images import check_file_size
-from kallos.kernels import pack_weights
 from kallos.models.captioner import Captioner
-from kallos.rows import Rows, stack
 from kallos.scoring import ScoringTask
 
 ImageInput = bytes | str | PathLike[str] | Image.Image
@@ -26,6 +25,7 @@ class Predictor:
     def __init__(self, folder: str | PathLike[str], device: str | None = None) -> None:
         self.card = bundle.read_card(Path(folder))
         self.task = bundle.load_task(Path(folder))
+        self.graphs = bundle.read_graphs(Path(folder))
         self.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
 
     def score(
@@ -68,7 +68,7 @@ class Predictor:
     def score_rows(self, prepared: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
         scorer = self.scorer
         with torch.no_grad():
-            predicted = scorer.predict(self._complete(prepared))
+            predicted = scorer.predict(self.task.complete(prepared))
         if not np.isfinite(predicted["predicted_scores"]).all():
             raise ArithmeticError(f"{self.card.name} gave a score that is not finite")
         return [self.identity | reply for reply in scorer.replies(predicted)]
@@ -79,7 +79,7 @@ class Predictor:
         return self.identity | {"comment": text}
 
     def heat_map(self, prepared: dict[str, Any], attribute: str | None = None) -> np.ndarray:
-        return explanation.heat_map(self.scorer, self._complete([prepared]), attribute)
+        return explanation.heat_map(self.scorer, self.task.complete([prepared]), attribute)
 
     def describe(self) -> dict[str, Any]:
         preprocessing = self.card.preprocessing
@@ -103,7 +103,6 @@ class Predictor:
 
     def warm(self, image: bytes) -> None:
         """Answer once, which pays the first call's costs and shows that the weights are sound."""
-        pack_weights(self.task)
         row = self.card.preprocessing.row(image)
         if isinstance(self.task, Captioner):
             self.caption_row(row)
@@ -112,6 +111,9 @@ class Predictor:
 
     def to(self, device: str) -> "Predictor":
         place(self.task, device)
+        for name, part in exportable_parts(self.task).items():
+            onnx = self.graphs.get(name) if self.task.device.type == "cpu" else None
+            part.graph = None if onnx is None else Graph(onnx, part)
         return self
 
     @property
@@ -130,12 +132,6 @@ class Predictor:
     def identity(self) -> dict[str, Any]:
         version = {"version": self.card.version} if self.card.version else {}
         return {"model": self.card.name} | version
-
-    def _complete(self, prepared: Sequence[dict[str, Any]]) -> Rows:
-        rows = stack(prepared)
-        for column in self.task.precomputed:
-            rows[column.name] = column.for_callers(rows)
-        return rows
 
     def _find_captioner(self) -> Captioner | None:
         return next((part for part in self.task.modules() if isinstance(part, Captioner)), None)

@@ -4,7 +4,7 @@ import hashlib
 import importlib
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,7 +18,7 @@ from kallos.errors import Refusal
 from kallos.metrics import Metrics
 from kallos.origin import Origin
 from kallos.preprocessing import Preprocessing
-from kallos.rows import Rows
+from kallos.rows import Rows, stack
 from kallos.settings import Settings, TrainSettings
 
 _FAMILIES = "kallos.models"
@@ -99,6 +99,13 @@ class Task(nn.Module, ABC):
 
     def tensor(self, values: np.ndarray) -> Tensor:
         return upload(values, self.device)
+
+    def complete(self, prepared: Sequence[dict[str, Any]]) -> Rows:
+        """A caller's rows as a batch, with the precomputed columns."""
+        rows = stack(prepared)
+        for column in self.precomputed:
+            rows[column.name] = column.for_callers(rows)
+        return rows
 
     @abstractmethod
     def forward(self, rows: Rows) -> Tensor:

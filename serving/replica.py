@@ -90,7 +90,7 @@ def score_each(predictor: "Predictor", rows: list[Row]) -> list[Any]:
 
 
 def load_warm(source: Source, threads: int) -> "Predictor":
-    # Warming packs the weights for this number of threads.
+    # Warming fixes the number of threads that the graphs run on.
     _use_threads(threads)
     predictor = kallos.load(folder_of(source))
     file = io.BytesIO()

@@ -78,7 +78,7 @@ def test_gives_the_same_outputs_once_saved_and_loaded(short_run, recipe, tmp_pat
             else (after[name] == values).all()
         )
     endings = {file.suffix for file in (tmp_path / "bundle").rglob("*") if file.is_file()}
-    assert endings == {".json", ".safetensors"}
+    assert endings - {".onnx"} == {".json", ".safetensors"}
 
 
 def test_bundles_load_with_no_network_and_no_model_cache(zoo, tmp_path):

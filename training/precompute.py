@@ -1,16 +1,21 @@
 """Computing a task's frozen columns once, for the images that the cache lacks."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 
 from cluster import settings
 from cluster.console import progress_bar, say
+from kallos.exporting import ExportFailed, export_parts
 from kallos.rows import Rows
 from kallos.task import Task
 from training.column_cache import ColumnCache
 from training.dataset import Piece, Selection
 from training.inference import run_model
 from training.reading import RowReader, squares_of
+
+# From about this many images, a graph saves more time than it takes to make.
+_FEWEST_IMAGES_TO_EXPORT = 128
 
 
 def reader_for(task: Task, selections: Sequence[Selection]) -> RowReader:
@@ -40,8 +45,14 @@ def _fill(cache: ColumnCache, task: Task, index: int, pieces: list[Piece]) -> No
         return
     say(f"Computing {precomputed.name} for {total} images")
     size = precomputed.image_size
+    should_export = total >= _FEWEST_IMAGES_TO_EXPORT
 
     def store(task: Task, rows: Rows) -> Rows:
+        nonlocal should_export
+        if should_export and task.device.type == "cpu":
+            should_export = False
+            with contextlib.suppress(ExportFailed):
+                export_parts(task.precomputed[index].network)
         cache.write(rows["hash"].tolist(), task.precomputed[index](rows["pixels"]))
         return {"hash": rows["hash"]}
 

@@ -17,6 +17,7 @@ from cluster.console import progress_bar, say
 from cluster.storage import Location
 from kallos import bundle
 from kallos.errors import Refusal
+from kallos.exporting import ExportFailed, export_task
 from kallos.metrics import Metrics
 from training import checkpoint, in_driver, loop, ray_train
 from training.dataset import DataSet
@@ -153,8 +154,13 @@ class Training:
         tracked.set_tags({"result": summary(measured, task.selection_metric)})
         provenance = self._provenance() | {"metrics": measured, "best_epoch": progress.best_epoch}
         with tempfile.TemporaryDirectory() as scratch:
-            bundle.save(task, Path(scratch, "bundle"), self.name, self.prepared.seen, provenance)
-            return registry.register(Path(scratch, "bundle"), tracked.id)
+            saved = Path(scratch, "bundle")
+            bundle.save(task, saved, self.name, self.prepared.seen, provenance)
+            try:
+                bundle.write_graphs(saved, export_task(task))
+            except ExportFailed as failure:
+                say(f"This version will score more slowly on a CPU, because {failure}")
+            return registry.register(saved, tracked.id)
 
     @property
     def _fingerprint(self) -> str:

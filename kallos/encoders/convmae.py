@@ -24,7 +24,8 @@ def position_codes(side: int, like: Tensor) -> Tensor:
     """Fixed sines and cosines of each patch's line and column [L, C], for a grid of any size."""
     quarter = like.shape[-1] // 4
     rates = 10_000 ** -(torch.arange(quarter, device=like.device) / quarter)
-    places = torch.cartesian_prod(*[torch.arange(side, device=like.device)] * 2).view(-1, 2)
+    numbers = torch.arange(side * side, device=like.device)
+    places = torch.stack([numbers // side, numbers % side], dim=1)
     angles = (places[:, :, None] * rates).flatten(1)
     return torch.cat([angles.sin(), angles.cos()], dim=1)
 
@@ -71,7 +72,7 @@ class _MaskedConvolutionBlock(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.before = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width))
-        self.depthwise = nn.Conv2d(width, width, _KERNEL, padding="same", groups=width)
+        self.depthwise = nn.Conv2d(width, width, _KERNEL, padding=_KERNEL // 2, groups=width)
         self.after = nn.Linear(width, width)
         self.mlp = _mlp(width)
 
@@ -116,7 +117,7 @@ class ConvMaeEncoder(nn.Module):
             stages.append(maps)
 
         def only_visible(tokens: Tensor) -> Tensor:
-            return tokens.take_along_dim(visible[:, :, None], dim=1)
+            return tokens.gather(1, visible[:, :, None].expand(-1, -1, tokens.shape[2]))
 
         tokens = self.to_tokens(self.downsamples[2](maps)).flatten(1, 2)
         tokens = self.transformer(only_visible(tokens + position_codes(side, tokens)))

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from kallos import bundle
 from kallos.encoders import convmae, hub
 from kallos.errors import Refusal
+from kallos.graphs import Exportable
 from kallos.kernels import use_fast_linear
 from kallos.origin import Origin
 
@@ -46,7 +47,7 @@ class Normalise(nn.Module):
         return (pixels.permute(0, 3, 1, 2) - self.mean) / self.std
 
 
-class ImageEncoder(nn.Module, ABC):
+class ImageEncoder(Exportable):
     def __init__(self, network: nn.Module, description: dict[str, Any], size: int) -> None:
         super().__init__()
         use_fast_linear(network)
@@ -61,8 +62,19 @@ class ImageEncoder(nn.Module, ABC):
         self.pooled_width = probe.pooled.shape[1]
 
     @abstractmethod
-    def forward(self, pixels: Tensor) -> Encoding:
+    def encode(self, pixels: Tensor) -> Encoding:
         """From pixels [B, S, S, 3] on 0 to 255."""
+
+    def forward(self, pixels: Tensor) -> Encoding:
+        *stages, grid, pooled, inner = self.run(pixels)
+        return Encoding(stages, grid, pooled, inner)
+
+    def compute(self, *inputs: Tensor) -> Sequence[Tensor]:
+        encoding = self.encode(*inputs)
+        return [*encoding.stages, encoding.grid, encoding.pooled, encoding.inner]
+
+    def example(self, rows: int) -> tuple[Tensor, ...]:
+        return (torch.randint(256, (rows, self.size, self.size, 3), dtype=torch.uint8),)
 
 
 def image_encoder(
@@ -104,7 +116,7 @@ class _OwnEncoder(ImageEncoder):
             network.load_state_dict(source.get_submodule("encoder").state_dict())
         super().__init__(network, description, size)
 
-    def forward(self, pixels: Tensor) -> Encoding:
+    def encode(self, pixels: Tensor) -> Encoding:
         tokens, stages = self.network(self.normalise(pixels))
         grid = as_map(tokens)
         maps = [stage.permute(0, 3, 1, 2) for stage in stages]
@@ -126,7 +138,7 @@ class _TimmEncoder(ImageEncoder):
         )
         super().__init__(network, description, size)
 
-    def forward(self, pixels: Tensor) -> Encoding:
+    def encode(self, pixels: Tensor) -> Encoding:
         maps = self.network(self.normalise(pixels))
         if getattr(self.network, "output_fmt", None) == "NHWC":
             maps = [channels_last.permute(0, 3, 1, 2) for channels_last in maps]
@@ -184,7 +196,7 @@ class _TransformersEncoder(ImageEncoder):
         self.options = {"interpolate_pos_encoding": True} if resizable else {}
         super().__init__(network, description, size)
 
-    def forward(self, pixels: Tensor) -> Encoding:
+    def encode(self, pixels: Tensor) -> Encoding:
         output = self.network(self.normalise(pixels), output_hidden_states=True, **self.options)
         depth = len(output.hidden_states) - 1
         layers = sorted({math.ceil(depth * quarter / 4) for quarter in (1, 2, 3, 4)})

@@ -12,6 +12,7 @@ from kallos.comments import Cleaning, training_comments
 from kallos.devices import upload
 from kallos.encoders import hub
 from kallos.errors import Refusal
+from kallos.graphs import Exportable
 from kallos.kernels import use_fast_linear
 from kallos.origin import Origin
 from kallos.vocabulary import PAD, Vocabulary, commonest_words, pad
@@ -63,7 +64,7 @@ def text_encoder(origin: Origin, name: str, max_tokens: int, cleaning: Cleaning)
     return Bert(origin, name, max_tokens, other_tokens=2)
 
 
-class Bert(TextEncoder):
+class Bert(TextEncoder, Exportable):
     """`other_tokens` of the `max_tokens` are not text: [CLS], [SEP] and any image tokens."""
 
     def __init__(self, origin: Origin, name: str, max_tokens: int, other_tokens: int) -> None:
@@ -103,18 +104,29 @@ class Bert(TextEncoder):
         """The last layer's first token [B, width]. BERT adds segments and positions, and norms."""
         lengths, order = real.sum(dim=1).sort(stable=True)
         pass_cost = _CPU_PASS_COST if embedded.is_cpu else _GPU_PASS_COST
-        firsts = []
+        firsts: list[Tensor] = []
         for group in length_groups(lengths.tolist(), pass_cost):
             rows, kept = order[group], slice(int(lengths[group.stop - 1]))
-            output = self.network(
-                inputs_embeds=embedded[self.upload(rows), kept],
-                token_type_ids=self.upload(segments[rows, kept]),
-                position_ids=self.upload(positions[rows, kept]),
-                # In four dimensions, transformers hands it to the attention kernel unexamined.
-                attention_mask=self.upload(real[rows, kept][:, None, None]),
-            )
-            firsts.append(output.last_hidden_state[:, 0])
+            labels = (self.upload(values[rows, kept]) for values in (segments, positions, real))
+            firsts += self.run(embedded[self.upload(rows), kept], *labels)
         return torch.cat(firsts)[self.upload(order.argsort())]
+
+    def compute(self, *inputs: Tensor) -> Sequence[Tensor]:
+        embedded, segments, positions, real = inputs
+        output = self.network(
+            inputs_embeds=embedded,
+            token_type_ids=segments,
+            position_ids=positions,
+            # In four dimensions, transformers hands it to the attention kernel unexamined.
+            attention_mask=real[:, None, None],
+        )
+        return [output.last_hidden_state[:, 0]]
+
+    def example(self, rows: int) -> tuple[Tensor, ...]:
+        positions = torch.arange(3 + 2 * rows).repeat(rows, 1)
+        embedded = self.embed(torch.randint_like(positions, self.network.config.vocab_size))
+        # Each row has its own amount of padding.
+        return embedded, positions % 2, positions, positions < 4 + torch.arange(rows)[:, None]
 
     def summarise(self, tokens: Tensor, real: Tensor) -> Tensor:
         """[CLS] text [SEP], as BERT was pretrained."""

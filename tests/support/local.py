@@ -1,6 +1,7 @@
 """Ingest and training in this process, for tests whose subject is not Ray."""
 
 import contextlib
+import copy
 import csv
 import pickle
 import shutil
@@ -15,6 +16,7 @@ from torch import distributed
 from cluster import capacity, parallel, registry
 from cluster.tracking import Run
 from kallos import bundle
+from kallos.exporting import export_task
 from kallos.rows import concatenate, count, take
 from pipelines import evaluate, expand
 from pipelines.ingest import job
@@ -133,6 +135,7 @@ class Local:
 
     def save(self, folder, name="model"):
         bundle.save(self.task, folder, name, self.prepared.seen, {})
+        bundle.write_graphs(folder, export_task(copy.deepcopy(self.task)))
         return folder
 
 
