@@ -66,6 +66,9 @@ class ImageEncoder(Exportable):
         """From pixels [B, S, S, 3] on 0 to 255."""
 
     def forward(self, pixels: Tensor) -> Encoding:
+        if pixels.is_floating_point():
+            # A heat map's noisy copies. The graph takes only uint8.
+            return self.encode(pixels)
         *stages, grid, pooled, inner = self.run(pixels)
         return Encoding(stages, grid, pooled, inner)
 
