@@ -1,6 +1,7 @@
 """What users stored must open in every later release. Never regenerate these files."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -24,9 +25,13 @@ def test_a_data_set_of_version_1_opens_whole():
     assert dataset.manifest.target.describe() == "votes in 10 bins on 1 to 10"
 
 
+@pytest.mark.parametrize("with_graphs", [False, True])
 @pytest.mark.parametrize("name", EXPECTED["predictions"])
-def test_a_bundle_of_version_1_gives_the_predictions_that_it_gave(name):
-    predictor = kallos.load(VERSION_1 / name)
+def test_a_bundle_of_version_1_gives_the_predictions_that_it_gave(name, with_graphs, tmp_path):
+    folder = shutil.copytree(VERSION_1 / name, tmp_path / name)
+    if with_graphs:
+        shutil.copytree(VERSION_1 / "graphs" / name, folder / "graphs")
+    predictor = kallos.load(folder)
     rows = rows_of(DataSet.open(Location.of(VERSION_1 / "data-set")))
     for row, expected in EXPECTED["predictions"][name].items():
         reply = predictor.score(rows[row]["image"])
