@@ -81,7 +81,7 @@ def _against_padding(materials: Materials, comments: list[list[str]], rounds: in
 
 def train_through_ray(materials: Materials) -> Iterator[Figure]:
     """On comments close to the mean length, so that every step costs the same."""
-    size, steps = 8, _WARM_UP_STEPS + 10
+    size, steps = 8, _WARM_UP_STEPS + 24
     by_length = sorted(materials.comments, key=lambda said: abs(len(" ".join(said)) - 400))
     dataset = materials.rated(by_length[: size * steps])
     values = {"batch_size": size, "epochs": 1, "text_dropout": 0, "checkpoint_minutes": 60}

@@ -18,11 +18,12 @@ from kallos.errors import Refusal
 
 # With this file in its home folder, Ray's head does not probe cloud metadata services.
 _BOOTSTRAP_CONFIG = "ray_bootstrap_config.yaml"
-# Here Ray shares a few cores with the model, and by default does each chore ten times a second.
+# Here Ray shares a few cores with the model, and each of its chores holds up the model's threads.
 _QUIETER = {
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
     "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "500",
     "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",
+    "REPORTER_UPDATE_INTERVAL_MS": "30000",
 }
 
 
