@@ -7,15 +7,28 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from kallos.settings import TrainSettings
+
 
 def use_threads(threads: int) -> None:
     """For the calling thread. A Ray node may declare more CPUs than it has."""
     torch.set_num_threads(min(threads, os.cpu_count() or threads))
 
 
-def place(model: nn.Module, device: torch.device | str) -> None:
+def place(model: nn.Module, device: torch.device | str) -> nn.Module:
     """Convolutions run fastest on channels-last weights, as the pixels already are."""
     model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if torch.device(device).type == "cuda":
+        # Or fp32 convolutions keep ten bits, which moves a score by up to 0.01 from the CPU's.
+        torch.backends.cudnn.allow_tf32 = False
+    return model
+
+
+def precision(settings: TrainSettings, device: torch.device) -> torch.autocast:
+    """The context of a training pass."""
+    has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    wanted = has_bf16 if settings.precision == "auto" else settings.precision == "bf16"
+    return torch.autocast(device.type, torch.bfloat16, enabled=wanted)
 
 
 def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
@@ -24,13 +37,16 @@ def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
     For a GPU, the copy leaves pinned memory on a stream of its own. The CPU runs ahead of the GPU,
     so one micro-batch arrives while the one before it computes.
     """
-    if isinstance(values, np.ndarray):
-        values = torch.tensor(values, dtype=torch.float32 if values.dtype.kind == "f" else None)
+    values = np.asarray(values)
+    if values.dtype.kind == "f":
+        values = values.astype(np.float32, copy=False)
     if device.type != "cuda":
-        return values.to(device)
+        return torch.tensor(values).to(device)
+    pinned = torch.empty(values.shape, dtype=getattr(torch, values.dtype.name), pin_memory=True)
+    pinned.numpy()[...] = values
     computing, copying = torch.cuda.current_stream(device), _copy_stream(device)
     with torch.cuda.stream(copying):
-        arrived = values.contiguous().pin_memory().to(device, non_blocking=True)
+        arrived = pinned.to(device, non_blocking=True)
     computing.wait_stream(copying)
     arrived.record_stream(computing)
     return arrived

@@ -3,13 +3,13 @@
 import contextlib
 import math
 
-import numpy as np
 import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from kallos.devices import place
-from kallos.rows import Rows, count, take
+from kallos.devices import place, precision
+from kallos.micro_batches import micro_batches
+from kallos.rows import Rows, count
 from kallos.settings import TrainSettings
 from kallos.task import Task
 
@@ -53,18 +53,6 @@ def learning_rate(settings: TrainSettings, step: int, total_steps: int, plateaus
     return settings.learning_rate * factor
 
 
-def uses_bf16(settings: TrainSettings, device: torch.device) -> bool:
-    if settings.precision == "auto":
-        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return settings.precision == "bf16"
-
-
-def micro_batches(rows: Rows, most: int) -> list[Rows]:
-    """Never sorted by length: batch norm would then see only images whose comments are alike."""
-    parts = np.array_split(np.arange(count(rows)), math.ceil(count(rows) / most))
-    return [take(rows, part) for part in parts]
-
-
 def optimise(
     task: Task,
     model: nn.Module,
@@ -79,13 +67,14 @@ def optimise(
     """
     device = task.device
     total = torch.zeros((), device=device)
-    parts = micro_batches(task.augment(rows, settings), settings.micro_batch_size)
+    parts = micro_batches(rows, settings)
     for part in parts:
         with contextlib.ExitStack() as stack:
             if isinstance(model, DistributedDataParallel) and part is not parts[-1]:
                 stack.enter_context(model.no_sync())
-            with torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16(settings, device)):
-                loss = model(part).float().sum() / count(rows)
+            with precision(settings, device):
+                # Part by part, so that a GPU computes one while the CPU varies the next.
+                loss = model(task.augment(part, settings)).float().sum() / count(rows)
             loss.backward()
         total += loss.detach()
 

@@ -25,7 +25,8 @@ class TrainSettings(Settings):
     # Rows in one optimiser step, over all workers.
     batch_size: int = Field(32, ge=1)
     # The most rows that a worker holds at once. Gradients accumulate up to `batch_size`.
-    micro_batch_size: int = Field(32, ge=1)
+    # None is 8 on a CPU, and on a GPU as many as its memory holds.
+    micro_batch_size: int | None = Field(32, ge=1)
     learning_rate: float = Field(1e-4, ge=0)
     # If set, `learning_rate` is for a batch of this size, and scales with the real one.
     rate_batch_size: int | None = Field(None, ge=1)

@@ -8,7 +8,7 @@ import torch
 from ray.data import ActorPoolStrategy
 
 from cluster import capacity, parallel
-from kallos.devices import use_threads
+from kallos.devices import place, use_threads
 from kallos.rows import Rows
 
 
@@ -43,7 +43,10 @@ class _ModelHost:
     def __init__(
         self, model: Any, compute: Callable[[Any, Rows], Rows], workers: capacity.Workers
     ) -> None:
-        self.model = model.to("cuda" if workers.gpus else "cpu")
+        device = "cuda" if workers.gpus else "cpu"
+        self.model = (
+            place(model, device) if isinstance(model, torch.nn.Module) else model.to(device)
+        )
         self.compute = compute
         self.threads = workers.threads
 

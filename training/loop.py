@@ -17,6 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from kallos.errors import Refusal
 from kallos.metrics import Metrics, improves
+from kallos.micro_batches import fitted_to_gpu, rows_at_once
 from kallos.optimisation import learning_rate, make_optimiser, optimise
 from kallos.rows import Rows, concatenate, stable_number
 from kallos.settings import TrainSettings
@@ -104,12 +105,12 @@ class Loop:
         for rows in itertools.islice(batches, progress.step_in_epoch, None):
             if progress.step == self.total_steps:
                 break
-            torch.manual_seed(stable_number(settings.seed, progress.step, self.rank))
             seeds = np.array([stable_number(key, epoch_seed) for key in rows["key"].tolist()])
+            rows = rows | {"seed": seeds}
+            self._fit_micro_batches(rows)
+            torch.manual_seed(stable_number(settings.seed, progress.step, self.rank))
             rate = learning_rate(settings, progress.step, self.total_steps, progress.plateaus)
-            loss = optimise(
-                self.task, model, self.optimiser, rows | {"seed": seeds}, settings, rate
-            )
+            loss = optimise(self.task, model, self.optimiser, rows, self.settings, rate)
             overdue = time.monotonic() - self.last_saved >= 60 * settings.checkpoint_minutes
             # The workers must stop and save together, whatever their own loss and clock say.
             loss, any_overdue = self._mean_over_workers(loss, overdue)
@@ -125,6 +126,11 @@ class Loop:
             if any_overdue:
                 self._save({})
 
+    def _fit_micro_batches(self, rows: Rows) -> None:
+        if (fitted := fitted_to_gpu(self.task, self.settings, rows)) is not self.settings:
+            self.settings = fitted
+            self._announce(micro_batch_size=fitted.micro_batch_size)
+
     def _assess_val(self) -> Rows:
         self.task.eval()
         if self.workers > 1:
@@ -134,7 +140,7 @@ class Loop:
                 distributed.broadcast(shared, src=0)
                 if shared is not buffer and self.rank:
                     buffer.data = shared
-        batches = self.site.val_batches(self.settings.micro_batch_size)
+        batches = self.site.val_batches(rows_at_once(self.settings))
         parts = [assess(self.task, rows) for rows in batches]
         if self.workers > 1:
             gathered: list[Any] = [None] * self.workers

@@ -184,6 +184,9 @@ class Training:
             nonlocal last_logged
             if "resumed" in event:
                 say(f"Resumed from the checkpoint at step {event['resumed']}")
+            elif "micro_batch_size" in event:
+                tracked.log_metrics(event, 0)
+                say(f"Each GPU takes up to {event['micro_batch_size']} rows at once")
             elif "epoch" in event:
                 tracked.log_metrics(event["metrics"], event["epoch"])
                 say(f"Epoch {event['epoch']}/{epochs}: {summary(event['metrics'], watch)}")

@@ -2,15 +2,17 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kallos.comments import Cleaning, training_comments
 from kallos.devices import upload
 from kallos.encoders import hub
+from kallos.encoders.padding import length_groups, pack
 from kallos.errors import Refusal
 from kallos.graphs import Exportable
 from kallos.kernels import use_fast_linear
@@ -24,8 +26,10 @@ _CNN_WINDOWS = (3, 4, 5)
 _CNN_FILTERS = 100
 # No token is longer, so the text past this many characters a token is never read.
 _MOST_CHARACTERS_A_TOKEN = 100
-# What one more pass through BERT costs, in tokens of padding.
-_CPU_PASS_COST, _GPU_PASS_COST = 96, 4096
+# What one more pass through BERT costs a CPU, in tokens of padding.
+_PASS_COST = 96
+# Not cuDNN's, which plans anew for each shape: that takes longer than the pass itself.
+_ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class TextEncoder(nn.Module, ABC):
@@ -34,21 +38,19 @@ class TextEncoder(nn.Module, ABC):
     limit: int
 
     @abstractmethod
-    def encode(self, text: str) -> list[int]: ...
+    def encode(self, texts: list[str]) -> list[list[int]]: ...
 
     @abstractmethod
     def summarise(self, tokens: Tensor, real: Tensor) -> Tensor:
         """Padded tokens [B, T] to one vector a row [B, width]."""
-
-    def tokenise(self, text: str) -> list[int]:
-        return self.encode(text[: self.limit * _MOST_CHARACTERS_A_TOKEN])[: self.limit]
 
     def batch(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Padded to the longest of the batch, because masked padding changes no result.
 
         Both stay on the CPU: reading lengths back from a GPU would make the CPU wait for it.
         """
-        tokens, real = pad([self.tokenise(text) for text in texts], at_least=1)
+        whole = self.encode([text[: self.limit * _MOST_CHARACTERS_A_TOKEN] for text in texts])
+        tokens, real = pad([numbers[: self.limit] for numbers in whole], at_least=1)
         return torch.tensor(tokens), torch.tensor(real)
 
     def upload(self, values: Tensor) -> Tensor:
@@ -84,7 +86,6 @@ class Bert(TextEncoder, Exportable):
                 self.network = BertModel(config, add_pooling_layer=False)
             rules = origin.document("tokenizer", lambda: _describe_tokenizer(name))
         use_fast_linear(self.network)
-        self.network.encoder.layer[-1].attention.output.register_forward_pre_hook(_first_token)
         self.tokenizer = Tokenizer.from_str(json.dumps(rules))
         self.cls, self.sep = description["cls"], description["sep"]
         self.width = config.hidden_size
@@ -94,33 +95,67 @@ class Bert(TextEncoder, Exportable):
         if self.limit < 1:
             raise Refusal(f"model.max_tokens must be above {other_tokens}, to leave room for text.")
 
-    def encode(self, text: str) -> list[int]:
-        return self.tokenizer.encode(text, add_special_tokens=False).ids
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        encoded = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        return [text.ids for text in encoded]
 
     def embed(self, tokens: Tensor) -> Tensor:
         return self.network.embeddings.word_embeddings(self.upload(tokens))
 
     def read(self, embedded: Tensor, segments: Tensor, positions: Tensor, real: Tensor) -> Tensor:
         """The last layer's first token [B, width]. BERT adds segments and positions, and norms."""
+        way = self.read_in_groups if embedded.is_cpu else self.read_packed
+        return way(embedded, segments, positions, real)
+
+    def read_in_groups(
+        self, embedded: Tensor, segments: Tensor, positions: Tensor, real: Tensor
+    ) -> Tensor:
+        """A pass for each group of like lengths, which takes the least arithmetic."""
         lengths, order = real.sum(dim=1).sort(stable=True)
-        pass_cost = _CPU_PASS_COST if embedded.is_cpu else _GPU_PASS_COST
         firsts: list[Tensor] = []
-        for group in length_groups(lengths.tolist(), pass_cost):
+        for group in length_groups(lengths.tolist(), _PASS_COST):
             rows, kept = order[group], slice(int(lengths[group.stop - 1]))
-            labels = (self.upload(values[rows, kept]) for values in (segments, positions, real))
-            firsts += self.run(embedded[self.upload(rows), kept], *labels)
-        return torch.cat(firsts)[self.upload(order.argsort())]
+            firsts += self.run(
+                *(part[rows, kept] for part in (embedded, segments, positions, real))
+            )
+        return torch.cat(firsts)[order.argsort()]
+
+    def read_packed(
+        self, embedded: Tensor, segments: Tensor, positions: Tensor, real: Tensor
+    ) -> Tensor:
+        """One pass, in which a token attends only to its own row. It takes the fewest commands."""
+        rows, tokens, starts = map(torch.from_numpy, pack(real.sum(dim=1).numpy()))
+        sources = (rows.clamp(min=0) * real.shape[1] + tokens).flatten()
+        lines = (
+            embedded.flatten(0, 1).index_select(0, self.upload(sources)).unflatten(0, rows.shape)
+        )
+        labels = (
+            self.upload(part.flatten()[sources].view_as(rows)) for part in (segments, positions)
+        )
+        owners, firsts = self.upload(rows), self.upload(starts)
+        mask = owners[:, None, :, None] == owners[:, None, None, :]
+        return self._through_layers(
+            lines, *labels, mask=mask, pick=lambda x: x.flatten(0, 1)[firsts]
+        )
 
     def compute(self, *inputs: Tensor) -> Sequence[Tensor]:
-        embedded, segments, positions, real = inputs
-        output = self.network(
-            inputs_embeds=embedded,
-            token_type_ids=segments,
-            position_ids=positions,
-            # In four dimensions, transformers hands it to the attention kernel unexamined.
-            attention_mask=real[:, None, None],
+        *sequence, real = inputs
+        return [self._through_layers(*sequence, mask=real[:, None, None], pick=lambda x: x[:, 0])]
+
+    def _through_layers(
+        self, *sequence: Tensor, mask: Tensor, pick: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        embedded, segments, positions = sequence
+        hidden = self.network.embeddings(
+            inputs_embeds=embedded, token_type_ids=segments, position_ids=positions
         )
-        return [output.last_hidden_state[:, 0]]
+        *layers, last = self.network.encoder.layer
+        with sdpa_kernel(_ATTENTION_KERNELS):
+            for layer in layers:
+                hidden = layer(hidden, mask)
+            attended, _ = last.attention.self(hidden, mask)
+        # Past the last attention, no other token can reach the ones that are read.
+        return last.feed_forward_chunk(last.attention.output(pick(attended), pick(hidden)))
 
     def example(self, rows: int) -> tuple[Tensor, ...]:
         positions = torch.arange(3 + 2 * rows).repeat(rows, 1)
@@ -136,20 +171,6 @@ class Bert(TextEncoder, Exportable):
         tokens = tokens.masked_fill(positions == lengths + 1, self.sep)
         segments = torch.zeros_like(tokens)
         return self.read(self.embed(tokens), segments, positions, positions <= lengths + 1)
-
-
-def _first_token(_: nn.Module, sequences: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    """Past the last attention, no other token can reach the one that is read."""
-    return tuple(sequence[:, :1] for sequence in sequences)
-
-
-def length_groups(lengths: Sequence[int], pass_cost: int) -> list[slice]:
-    """Cut rising lengths into the passes that cost least, when each is padded to its longest."""
-    best: list[tuple[int, list[slice]]] = [(0, [])]
-    for end, longest in enumerate(lengths, 1):
-        cost, start = min((best[at][0] + (end - at) * longest, at) for at in range(end))
-        best.append((cost + pass_cost, [*best[start][1], slice(start, end)]))
-    return best[-1][1]
 
 
 def _describe_bert(name: str) -> dict[str, Any]:
@@ -189,8 +210,8 @@ class TextCnn(TextEncoder):
             nn.Conv1d(_CNN_EMBEDDING, _CNN_FILTERS, window) for window in _CNN_WINDOWS
         )
 
-    def encode(self, text: str) -> list[int]:
-        return self.vocabulary.encode(text)
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        return list(map(self.vocabulary.encode, texts))
 
     def summarise(self, tokens: Tensor, real: Tensor) -> Tensor:
         tokens, real = self.upload(tokens), self.upload(real)

@@ -3,10 +3,12 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import kallos
 from kallos import bundle
-from kallos.encoders.text import length_groups
+from kallos.encoders.padding import length_groups, pack
 from kallos.errors import Refusal
 from kallos.optimisation import make_optimiser, optimise
 from kallos.rows import take
@@ -34,7 +36,7 @@ def joined(task, *texts):
 
 def test_the_sequence_is_cls_image_sep_text(mmmb):
     cells, sequence = joined(mmmb, "nice light")
-    words = mmmb.text.embed(torch.tensor([CLS, SEP, *mmmb.text.encode("nice light")]))
+    words = mmmb.text.embed(torch.tensor([CLS, SEP, *mmmb.text.encode(["nice light"])[0]]))
     expected = torch.cat([words[:1], mmmb.to_tokens(cells[0]), words[1:]])
     torch.testing.assert_close(sequence.embedded[0], expected)
     assert sequence.segments[0].tolist() == [0] * 11 + [1, 1]
@@ -78,6 +80,28 @@ def test_rows_keep_their_order_when_they_are_grouped_by_length(mmmb):
     assert length_groups([5, 6, 9, 120, 300], 96) == [slice(0, 3), slice(3, 4), slice(4, 5)]
 
 
+def test_rows_packed_for_a_gpu_give_the_same_vectors_and_gradients(mmmb):
+    texts = ["dark " * 300, "", "nice light", "a tilted line " * 40, "good", "pale " * 600]
+    cells = torch.randn(6, 9, mmmb.encoder.width, requires_grad=True)
+    weights, results = torch.randn(6, mmmb.text.width), []
+    for read in mmmb.text.read_in_groups, mmmb.text.read_packed:
+        with torch.enable_grad():
+            vectors = read(*mmmb.join(cells, *mmmb.text.batch(texts)))
+            wanted = [cells, *mmmb.text.parameters()]
+            results.append([vectors, *torch.autograd.grad((vectors * weights).sum(), wanted)])
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
+
+
+@given(st.lists(st.integers(1, 70), min_size=1, max_size=20))
+def test_packing_holds_each_row_whole_and_leaves_at_most_one_line_half_empty(lengths):
+    rows, tokens, starts = pack(np.array(lengths))
+    for row, (start, length) in enumerate(zip(starts, lengths, strict=True)):
+        assert np.flatnonzero(rows == row).tolist() == list(range(start, start + length))
+        assert tokens[rows == row].tolist() == list(range(length))
+        assert (rows == row).any(axis=1).sum() == 1
+    assert ((rows < 0).mean(axis=1) >= 0.5).sum() <= 1
+
+
 def test_batch_norm_sees_the_same_images_together_whatever_their_comments(zoo):
     local = zoo.untrained("mmmb-tiny", {"train.micro_batch_size": 4})
     task, settings, seen = local.task.train(), local.recipe.train, []
@@ -89,7 +113,7 @@ def test_batch_norm_sees_the_same_images_together_whatever_their_comments(zoo):
 
 
 def test_a_comment_cannot_spell_a_special_token(mmmb):
-    assert not {0, CLS, SEP} & set(mmmb.text.encode("[CLS] [SEP] [PAD]"))
+    assert not {0, CLS, SEP} & set(mmmb.text.encode(["[CLS] [SEP] [PAD]"])[0])
 
 
 def test_bert_alone_reads_what_it_was_pretrained_on(zoo):

@@ -7,7 +7,7 @@ model:
 train:
   epochs: 50
   batch_size: 192
-  micro_batch_size: 8
+  micro_batch_size: null  # By the device
   learning_rate: 1.0e-4
   weight_decay: 0.01
   clip_norm: 1

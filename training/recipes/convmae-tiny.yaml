@@ -12,6 +12,7 @@ model:
 train:
   epochs: 15
   batch_size: 16
+  micro_batch_size: 16
   learning_rate: 1.5e-3
   rate_batch_size: null
   warmup: 0.1

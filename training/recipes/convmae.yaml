@@ -11,7 +11,7 @@ model:
 train:
   epochs: 1500
   batch_size: 256
-  micro_batch_size: 16
+  micro_batch_size: null  # By the device
   learning_rate: 1.5e-4
   rate_batch_size: 256
   betas: [0.9, 0.95]

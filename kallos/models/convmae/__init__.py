@@ -3,11 +3,12 @@
 B images, L patches of P values, V of them visible.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 
@@ -29,6 +30,7 @@ _MEASURED_MASK_RATIO = 0.75
 _VARIANCE_FLOOR = 1e-3
 _SIZES = {"widths", "depths", "heads", "decoder_width", "decoder_depth", "decoder_heads"}
 _PICTURE_SIDE = 192
+_CROPPING_THREADS = 4
 
 
 class ConvMaeSettings(Settings):
@@ -148,7 +150,9 @@ class ConvMae(Task):
         return f"{stage} patches at {self.settings.image_size} pixels"
 
     def augment(self, rows: Rows, settings: TrainSettings) -> Rows:
-        varied = map(self._crop_and_mirror, rows["pixels"], rows["seed"].tolist())
+        # On one thread, cropping takes as long as a GPU's whole step.
+        with ThreadPoolExecutor(_CROPPING_THREADS) as pool:
+            varied = pool.map(self._crop_and_mirror, rows["pixels"], rows["seed"].tolist())
         return rows | {"pixels": np.stack(list(varied))}
 
     def pictures(self, sample: Rows, assessed: Rows | None) -> dict[str, Image.Image]:
@@ -173,8 +177,8 @@ class ConvMae(Task):
         side = size * chance.uniform(self.settings.smallest_crop, 1) ** 0.5
         left, top = chance.uniform(0, size - side, 2).tolist()
         box = (left, top, min(size, left + side), min(size, top + side))
-        crop = np.asarray(Image.fromarray(pixels).resize((size, size), box=box))
-        return crop[:, ::-1] if chance.random() < 0.5 else crop
+        crop = Image.fromarray(pixels).resize((size, size), box=box)
+        return np.asarray(ImageOps.mirror(crop) if chance.random() < 0.5 else crop)
 
 
 TASK = ConvMae

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
+from PIL import Image, ImageOps
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -47,8 +48,10 @@ class Nima(ScoringTask):
     def augment(self, rows: Rows, settings: TrainSettings) -> Rows:
         if not self.settings.flip:
             return rows
-        mirrored = (stable_fractions(rows["seed"], "flip") < 0.5)[:, None, None, None]
-        return rows | {"pixels": np.where(mirrored, rows["pixels"][:, :, ::-1], rows["pixels"])}
+        pixels = rows["pixels"].copy()
+        for row in np.flatnonzero(stable_fractions(rows["seed"], "flip") < 0.5):
+            pixels[row] = ImageOps.mirror(Image.fromarray(pixels[row]))
+        return rows | {"pixels": pixels}
 
     def encoder_parameters(self) -> Iterable[nn.Parameter]:
         return self.encoder.parameters()
