@@ -57,7 +57,7 @@ def gradient(task, rows, settings, precision):
 def test_gradients_agree_with_the_cpus(on_cpu):
     settings, task, rows = on_cpu
     expected, moved = gradient(task, rows, settings, "fp32"), on_gpu(task)
-    for precision, most in ("fp32", 0.02), ("auto", 0.15):
+    for precision, most in ("fp32", 0.02), (settings.precision, 0.15):
         error = gradient(moved, rows, settings, precision) - expected
         assert error.norm() / expected.norm() < most, precision
 

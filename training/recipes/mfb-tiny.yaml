@@ -3,3 +3,5 @@ extends: concat-tiny
 model:
   fusion: mfb
   mfb_outputs: 64
+train:
+  precision: fp32
