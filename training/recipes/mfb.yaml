@@ -3,5 +3,5 @@ extends: concat
 model:
   fusion: mfb
 train:
-  # MFB's root is steep near zero, and makes bf16's rounding a quarter of the gradient.
+  # MFB's root is steep near zero, and makes bf16's rounding a fifth of the gradient or more.
   precision: fp32
