@@ -10,6 +10,7 @@ from cluster.storage import Location
 from kallos.errors import Refusal
 from kallos.overlays import as_png
 from pipelines.files import list_inputs, read_image
+from pipelines.overwriting import check_is_no_input
 
 
 def caption(
@@ -27,6 +28,7 @@ def caption(
         if pictures:
             # Numbered, because files in different folders may share a name.
             file = pictures / f"{number}-{PurePosixPath(item.file.name).stem}.attention.png"
+            check_is_no_input(file, (other.file for other in inputs))
             file.write(as_png(predictor.attention(data, beam)))
             line["attention"] = file.uri
         yield {"image": item.name} | line
@@ -36,8 +38,7 @@ def explain(
     model: str, image: str, out: Location, attribute: str | None, comments: Sequence[str]
 ) -> None:
     source = Location.of(image)
-    if source == out:
-        raise Refusal("--out names the image itself, which the heat map would replace.")
+    check_is_no_input(out, [source])
     predictor = kallos.load(registry.bundle_of(model))
     try:
         picture = predictor.explain(read_image(source), attribute, comments)

@@ -1,5 +1,6 @@
 """The table step: models' test figures, each beside the one that a paper gives."""
 
+import re
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -7,9 +8,11 @@ from pydantic import Field, model_validator
 from cluster import settings
 from cluster.storage import Location
 from kallos.settings import Settings
-from pipelines import figures
+from pipelines import figures, overwriting
 from pipelines.step import Context, Result, Step
 from pipelines.steps import EvaluateStep
+
+_SIGNATURE = re.compile(rb"## .*\n\n\| Model \| Source \| Test rows \|")
 
 
 class _Row(Settings):
@@ -33,6 +36,10 @@ class TableStep(Step):
             raise ValueError("each row needs one published figure for each metric")
         return self
 
+    def check(self, context: Context) -> None:
+        if self.out:
+            overwriting.check_is_ours(Location.of(self.out), _SIGNATURE, "a table of figures")
+
     def run(self, context: Context) -> Result:
         header = ["Model", "Source", "Test rows", *map(figures.label, self.metrics)]
         lines, rows = [header, ["---"] * len(header)], []
@@ -49,5 +56,6 @@ class TableStep(Step):
             text += "\nMeasured at tiny size, by default on synthetic data: not a reproduction.\n"
         name = f"{context.pipeline.file.stem}{'-tiny' if tiny else ''}.md"
         out = Location.of(self.out) if self.out else settings.storage() / "tables" / name
+        self.check(context)
         out.write(text.encode())
         return {"value": out.uri, "rows": rows, "text": f"\n{text}\nThe table is in {out}"}

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,26 @@ import jinja2
 import numpy as np
 from PIL import Image
 
+from cluster.storage import Location
 from kallos import images, plots
 from kallos.rows import Rows
 from kallos.scoring import ScoringTask
-from pipelines import figures
+from pipelines import figures, overwriting
 from pipelines.evaluate import Evaluation
 from training.dataset import Selection
 
 _EXAMPLES = 8
 _THUMBNAIL = 220
+_SIGNATURE = re.compile(rb"<!doctype html>.*: evaluation</title>", re.DOTALL)
+
+
+def check_report_file(file: Location) -> None:
+    overwriting.check_is_ours(file, _SIGNATURE, "a report")
+
+
+def write_report(evaluation: Evaluation, file: Location) -> None:
+    check_report_file(file)
+    file.write(render_report(evaluation))
 
 
 def render_report(evaluation: Evaluation) -> bytes:

@@ -19,7 +19,9 @@ from kallos.errors import Refusal
 from kallos.preprocessing import Preprocessing
 from kallos.rows import Rows, column
 from pipelines.files import Input, list_inputs, read_image
-from pipelines.score_files import Journal, Line, write_lines
+from pipelines.overwriting import check_is_no_input
+from pipelines.score_journal import Journal
+from pipelines.score_table import Line, ScoreTable
 
 if TYPE_CHECKING:
     from kallos.predictor import Predictor
@@ -42,18 +44,22 @@ def score(model: str, paths: Sequence[str], comments: Sequence[str]) -> Iterator
 def score_to_file(
     model: str, paths: Sequence[str], comments: Sequence[str], out: Location
 ) -> Iterator[Line]:
-    """Only what an earlier run for this file did not score is scored. Returns all the lines."""
+    """Add to the table what an earlier run for it did not score. Returns the inputs' lines."""
     if not paths:
         raise Refusal("Name the images to score.")
     inputs = list(dict.fromkeys(list_inputs(paths)))
+    check_is_no_input(out, (item.file for item in inputs))
+    ScoreTable.open(out)
     folder = registry.bundle_of(model)
     journal = Journal.open(out, bundle.digest(folder), comments)
     missing = journal.lacks(inputs)
     say(f"Scoring {len(missing)} of {len(inputs)} images")
     if missing:
         journal.record(missing, _lines(_scorer(str(folder)), missing, comments))
-    write_lines(lambda: journal.chunks(inputs), out)
-    return (line for chunk in journal.chunks(inputs) for line in chunk)
+    # Opened again, because scoring may have taken hours.
+    if kept := ScoreTable.open(out).add(inputs, lambda: journal.lines(inputs)):
+        say(f"Kept the earlier rows of {kept} other images")
+    return journal.lines(inputs)
 
 
 def _scorer(model: str) -> Predictor:

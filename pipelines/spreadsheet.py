@@ -14,8 +14,14 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
         csv.writer(file).writerows(map(_as_cell, row) for row in itertools.chain([header], rows))
 
 
+def as_written(cell: str) -> str:
+    """The text that `write_csv` was given for this cell."""
+    return cell[1:] if cell.startswith("'") and _could_run(cell[1:]) else cell
+
+
 def _as_cell(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    is_risky = value.startswith(("\t", "\r")) or value.lstrip().startswith(_FORMULA_STARTS)
-    return f"'{value}" if is_risky else value
+    return f"'{value}" if isinstance(value, str) and _could_run(value) else value
+
+
+def _could_run(text: str) -> bool:
+    return text.startswith(("\t", "\r")) or text.lstrip().startswith(_FORMULA_STARTS)

@@ -15,8 +15,8 @@ from pipelines import evaluate, expand, figures, score, serve, sweep, train
 from pipelines.ingest import job as ingest
 from pipelines.ingest import shards
 from pipelines.ingest.listing import Format, IngestOptions, Listing
-from pipelines.report import render_report
-from pipelines.score_files import OUTPUT_ENDINGS
+from pipelines.report import check_report_file, write_report
+from pipelines.score_table import ScoreTable
 from pipelines.step import Context, Result, Step
 from pipelines.synthetic import SYNTHETIC, synthetic_source
 from serving.options import ServeOptions
@@ -188,13 +188,17 @@ class EvaluateStep(Step):
     # An HTML file. By default, one in storage.
     report: str | None = None
 
+    def check(self, context: Context) -> None:
+        if self.report:
+            check_report_file(Location.of(self.report))
+
     def run(self, context: Context) -> Result:
         dataset = open_data(self.data)
 
         def work(run: str) -> Result:
             found = evaluate.evaluate(self.model, lambda: dataset, self.split, self.missing_rate)
             in_storage = settings.storage() / "reports" / f"{run}.html"
-            (report := Location.of(self.report or in_storage.uri)).write(render_report(found))
+            write_report(found, report := Location.of(self.report or in_storage.uri))
             metric = found.task.selection_metric
             figure = f"{figures.label(metric)} {figures.number(found.summary['metrics'][metric])}"
             text = f"{figures.headline(found.summary)} {figure}. The report is in {report}"
@@ -212,8 +216,7 @@ class ScoreStep(Step):
     out: str
 
     def check(self, context: Context) -> None:
-        if not self.out.lower().endswith(OUTPUT_ENDINGS):
-            raise Refusal(f"out must end in {' or '.join(OUTPUT_ENDINGS)}.")
+        ScoreTable.open(Location.of(self.out))
 
     def run(self, context: Context) -> Result:
         lines = score.score_to_file(self.model, self.paths, (), out := Location.of(self.out))

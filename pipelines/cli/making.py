@@ -150,12 +150,14 @@ def evaluate(
     from pipelines import evaluate as job
     from pipelines import figures
     from pipelines.ingest.job import opener
-    from pipelines.report import render_report
+    from pipelines.report import check_report_file, write_report
 
     destination = o.output_file(report, "--report", ".html", ".htm") if report else None
+    if destination:
+        check_report_file(destination)
     evaluation = job.evaluate(model, opener(data, options), split, missing_rate)
     if destination:
-        destination.write(render_report(evaluation))
+        write_report(evaluation, destination)
         say(f"The report is in {destination}")
     if as_json:
         print_json(evaluation.summary)

@@ -31,7 +31,7 @@ def score(
 ) -> None:
     """Score images."""
     from pipelines import score as job
-    from pipelines.score_files import OUTPUT_ENDINGS
+    from pipelines.score_table import OUTPUT_ENDINGS
 
     if out is None:
         print_lines(job.score(model, paths or (), comments or ()), as_json)

@@ -62,7 +62,7 @@ def test_what_cannot_be_explained_is_refused(zoo, cli, tmp_path):
     for arguments, message in [
         ((zoo.bundle("aacp-tiny"), image, *out, "--attribute", "joy"), "no attribute 'joy'"),
         ((zoo.bundle("bert-tiny"), image, *out, "--comment", "nice light"), "reads no image"),
-        ((zoo.bundle("aacp-tiny"), image, "--out", image), "names the image itself"),
+        ((zoo.bundle("aacp-tiny"), image, "--out", image), "one of the inputs"),
     ]:
         refused = cli("explain", *arguments)
         assert (refused.code, message in refused.err) == (2, True), refused.err

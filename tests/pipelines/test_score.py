@@ -78,9 +78,7 @@ def test_a_second_run_does_only_what_is_missing(zoo, cli, pictures, monkeypatch)
     assert (again.code, "Scoring 2 of 20" in again.err) == (0, True)
     after = {row["image"]: float(row["score"]) for row in read_csv("scores.csv")}
     before |= {"in/broken.jpg": before["in/19.png"], "in/00.png": before["in/18.png"]}
-    assert after == pytest.approx(
-        {k: float(v) for k, v in before.items() if k != "in/05.png"}, abs=1e-3
-    )
+    assert after == pytest.approx({k: float(v) for k, v in before.items()}, abs=1e-3)
     assert "Scoring 20 of 20" in run("nima-tiny").err
 
 
