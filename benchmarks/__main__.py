@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from cluster import settings
+from cluster import environment
 
 
 def main() -> None:
@@ -14,7 +14,7 @@ def main() -> None:
         for name in ("KALLOS_STORAGE", "KALLOS_API_KEY", "MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
             os.environ.pop(name, None)
         os.environ.update(KALLOS_HOME=scratch, CUDA_VISIBLE_DEVICES="")
-        settings.keep_libraries_private()
+        environment.keep_libraries_private()
         _run_cases(Path(scratch))
 
 

@@ -18,11 +18,11 @@ import torch
 
 from benchmarks.stand_ins import LONG_COMMENTS, SHORT_COMMENTS, synthetic_rows, untrained
 from benchmarks.timing import seconds
-from kallos.devices import place, use_threads
-from kallos.micro_batches import fitted_to_gpu
-from kallos.optimisation import make_optimiser, optimise, ready_for_training
-from kallos.rows import Rows, column
-from kallos.scoring import ScoringTask
+from kallos.compute.devices import place, use_threads
+from kallos.compute.micro_batches import fitted_to_gpu
+from kallos.compute.optimisation import make_optimiser, optimise, ready_for_training
+from kallos.data.rows import Rows, column
+from kallos.tasks.scorer import ScoringTask
 
 _GPU = torch.device("cuda")
 _WARM_UP, _ROUNDS = 3, 9

@@ -23,13 +23,13 @@ from torch import nn
 from benchmarks import baselines
 from benchmarks.materials import Materials
 from benchmarks.timing import Figure, medians_in_turn, ms, seconds
-from cluster import capacity, settings
+from cluster import capacity, environment
 from cluster.ray_session import ray_session
 from kallos import bundle
-from kallos.optimisation import make_optimiser, optimise, ready_for_training
-from kallos.rows import Rows, concatenate, take
+from kallos.compute.optimisation import make_optimiser, optimise, ready_for_training
+from kallos.data.rows import Rows, concatenate, take
 from kallos.settings import TrainSettings
-from kallos.task import Task
+from kallos.tasks.task import Task
 from training import ray_train
 from training.precompute import reader_for
 
@@ -93,7 +93,10 @@ def train_through_ray(materials: Materials) -> Iterator[Figure]:
     bare: list[float] = []
     ends, paused = [], 0.0
     with ray_session(), ThreadPoolExecutor(1) as thread:
-        folder, workers = settings.storage() / "through-ray", capacity.plan_workers(1, "This case")
+        folder, workers = (
+            environment.storage() / "through-ray",
+            capacity.plan_workers(1, "This case"),
+        )
         fit = thread.submit(
             ray_train.fit, task, recipe.train, reader, splits, workers, folder, events.put
         )
@@ -131,7 +134,7 @@ def quick_from_a_table(materials: Materials) -> Iterator[Figure]:
         )
         return time.perf_counter() - start, done.stderr
 
-    (settings.storage() / "features").remove_folder()
+    (environment.storage() / "features").remove_folder()
     first, said = train()
     encoded = int(re.findall(r"Computing features for (\d+) images", said)[0])
     plain = seconds(lambda: baselines.encode_all(list(materials.photos)[:encoded]))

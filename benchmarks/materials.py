@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from cluster.data.dataset import DataSet
 from cluster.ray_session import ray_session
 from cluster.storage import Location
 from kallos import bundle
-from kallos.comments import Cleaning, CleaningSettings
-from kallos.exporting import export_task
+from kallos.compute.onnx_export import export_task
+from kallos.data.comments import Cleaning, CleaningSettings
 from kallos.synthetic.photos import draw_photo, write_photos
 from pipelines.ingest.job import list_source, opener
 from pipelines.ingest.listing import IngestOptions
-from training.dataset import DataSet
 from training.preparation import Prepared, prepare
 from training.recipe import Recipe, load_recipe
 

@@ -15,7 +15,7 @@ import requests
 from benchmarks.materials import Materials
 from benchmarks.timing import Figure
 from kallos.synthetic.photos import draw_photo
-from pipelines.serve import free_port, serving
+from pipelines.jobs.serve import free_port, serving
 from serving.options import ServeOptions
 
 _SIZES = (2_000, 20_000)

@@ -13,9 +13,9 @@ from torch import nn
 
 from benchmarks.materials import Materials
 from benchmarks.timing import Figure, medians_in_turn, ms
-from kallos.kernels import use_fast_linear
-from pipelines.score import score
-from pipelines.serve import free_port, serving
+from kallos.compute.kernels import use_fast_linear
+from pipelines.jobs.score import score
+from pipelines.jobs.serve import free_port, serving
 from serving.options import ServeOptions
 
 # SigLIP base's linear layers and attention over 196 tokens, at two operations a multiply-add.

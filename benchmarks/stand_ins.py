@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from transformers import BertConfig, BertModel, BertTokenizer, SiglipVisionConfig
 
-from kallos.origin import Origin
-from kallos.rows import Rows, column
-from kallos.targets import PAINTING_ATTRIBUTES, Target
-from kallos.task import Task, task_type
-from training.recipe import Recipe, dotted, load_recipe
+from kallos.config import dotted
+from kallos.data.rows import Rows, column
+from kallos.data.targets import PAINTING_ATTRIBUTES, Target
+from kallos.tasks.context import Origin
+from kallos.tasks.task import Task, task_type
+from training.recipe import Recipe, load_recipe
 
 # Medians of a long tail, whose means are near 97 and 335 tokens, as AVA's comments have.
 SHORT_COMMENTS, LONG_COMMENTS = 63, 350

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import ray
 
-from cluster import capacity, settings
+from cluster import capacity, environment
 from cluster.console import say
 from kallos.errors import Refusal
 
@@ -41,7 +41,7 @@ def ray_session(cpus: int = 2, dashboard: bool = False) -> Iterator[None]:
             # Ray puts the current folder on the workers' path, where a user's `training.py`
             # would hide our package.
             with contextlib.chdir(scratch):
-                if address := settings.ray_address():
+                if address := environment.ray_address():
                     _attach(address)
                 else:
                     _start_embedded(Path(scratch), cpus, dashboard)
@@ -57,8 +57,8 @@ def _attach(address: str) -> None:
         ray.init(address=address, logging_level=logging.WARNING)
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
         raise Refusal(f"The Ray cluster at {address} cannot be reached: {error}") from error
-    capacity.require_shared(settings.storage(), "KALLOS_STORAGE")
-    if capacity.has_several_nodes() and not settings.has_tracking_server():
+    capacity.require_shared(environment.storage(), "KALLOS_STORAGE")
+    if capacity.has_several_nodes() and not environment.has_tracking_server():
         raise Refusal(
             "The cluster has several nodes, and runs in SQLite would be stranded on one of them. "
             "Set MLFLOW_TRACKING_URI to an MLflow server."
@@ -67,7 +67,7 @@ def _attach(address: str) -> None:
 
 def _start_embedded(scratch: Path, cpus: int, dashboard: bool) -> None:
     assert not ray._private.ray_constants.ENABLE_RAY_CLUSTER, (
-        "call settings.keep_libraries_private() before Ray is imported"
+        "call environment.keep_libraries_private() before Ray is imported"
     )
     say("Starting Ray on this machine")
     os.environ.setdefault("RAY_AUTH_MODE", "token")

@@ -9,7 +9,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from cluster import settings, tracking
+from cluster import environment, tracking
 from kallos import bundle
 from kallos.errors import Refusal
 
@@ -42,16 +42,16 @@ class Version:
         return Path(address) if Path(address).is_absolute() else self._download(address)
 
     def _download(self, address: str) -> Path:
-        cache = settings.home() / "models"
+        cache = environment.home() / "models"
         cache.mkdir(exist_ok=True)
         folder = cache / f"{self.run_id}-{self.name}-{self.number}"
         with FileLock(f"{folder}.lock"):
             if not folder.exists():
-                settings.keep_libraries_private()
+                environment.keep_libraries_private()
                 from mlflow.artifacts import download_artifacts
 
                 with tempfile.TemporaryDirectory(dir=cache) as draft:
-                    uri = settings.tracking_uri()
+                    uri = environment.tracking_uri()
                     Path(download_artifacts(address, dst_path=draft, tracking_uri=uri)).rename(
                         folder
                     )

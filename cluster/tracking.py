@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock
 from PIL import Image
 
-from cluster import settings
+from cluster import environment
 from cluster.storage import S3_RETRIES
 from kallos.errors import Refusal
-from kallos.metrics import Metrics, flatten
+from kallos.evaluation.metrics import Metrics, flatten
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -26,12 +26,12 @@ _MOST_METRICS_A_CALL = 1000
 
 
 def client() -> MlflowClient:
-    return _client(settings.tracking_uri())
+    return _client(environment.tracking_uri())
 
 
 @functools.cache
 def _client(uri: str) -> MlflowClient:
-    settings.keep_libraries_private()
+    environment.keep_libraries_private()
     # MLflow stores artifacts through boto3, which would give up on an outage within seconds.
     os.environ.setdefault("AWS_RETRY_MODE", "standard")
     os.environ.setdefault("AWS_MAX_ATTEMPTS", str(S3_RETRIES))
@@ -52,7 +52,7 @@ def _client(uri: str) -> MlflowClient:
     if not was_set:
         os.environ.pop("MLFLOW_TRACKING_URI", None)
     # Two commands must not create the embedded store's tables at once.
-    with FileLock(settings.home() / "mlflow.lock"):
+    with FileLock(environment.home() / "mlflow.lock"):
         return mlflow.MlflowClient(uri, uri)
 
 
@@ -138,8 +138,8 @@ def _experiment_id(name: str) -> str:
         if found.lifecycle_stage == "deleted":
             raise Refusal(f"The MLflow experiment {name!r} was deleted. Restore it, or rename.")
         return found.experiment_id
-    storage = settings.storage()
+    storage = environment.storage()
     # A server could not read a folder on this machine, so it chooses a place itself.
-    server_chooses = settings.has_tracking_server() and storage.is_local
+    server_chooses = environment.has_tracking_server() and storage.is_local
     location = None if server_chooses else (storage / "artifacts" / name).uri
     return client().create_experiment(name, artifact_location=location)

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ValidationError
 
+from kallos.data.preprocessing import Preprocessing
 from kallos.errors import Refusal, check_format_version
-from kallos.origin import Origin
-from kallos.preprocessing import Preprocessing
+from kallos.tasks.context import Origin
 
 if TYPE_CHECKING:
-    from kallos.task import Task
+    from kallos.tasks.task import Task
 
 FORMAT_VERSION = 1
 CARD = "bundle.json"
@@ -121,7 +121,7 @@ def load_task(folder: Path) -> Task:
     from safetensors import SafetensorError
     from safetensors.numpy import load_file
 
-    from kallos.task import rebuild_task
+    from kallos.tasks.task import rebuild_task
 
     card = read_card(folder)
     try:
@@ -144,7 +144,7 @@ def open_part(origin: Origin, reference: str, family: str) -> Task:
 
 def carry_part(origin: Origin, name: str, reference: str, family: str) -> Task:
     """A part that the task's own bundle holds whole."""
-    from kallos.task import rebuild_task
+    from kallos.tasks.task import rebuild_task
 
     if not origin.is_new:
         stored = origin.documents[name]

@@ -10,13 +10,14 @@ import numpy as np
 import torch
 from PIL import Image
 
-from kallos import bundle, explanation, overlays
-from kallos.devices import place
+from kallos import bundle
+from kallos.compute.devices import place
+from kallos.compute.onnx_runtime import Graph, exportable_parts
+from kallos.data.images import check_file_size
 from kallos.errors import Refusal
-from kallos.graphs import Graph, exportable_parts
-from kallos.images import check_file_size
 from kallos.models.captioner import Captioner
-from kallos.scoring import ScoringTask
+from kallos.tasks.scorer import ScoringTask
+from kallos.visuals import heat_maps, overlays
 
 ImageInput = bytes | str | PathLike[str] | Image.Image
 
@@ -79,7 +80,7 @@ class Predictor:
         return self.identity | {"comment": text}
 
     def heat_map(self, prepared: dict[str, Any], attribute: str | None = None) -> np.ndarray:
-        return explanation.heat_map(self.scorer, self.task.complete([prepared]), attribute)
+        return heat_maps.heat_map(self.scorer, self.task.complete([prepared]), attribute)
 
     def describe(self) -> dict[str, Any]:
         preprocessing = self.card.preprocessing

@@ -15,8 +15,8 @@ from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from starlette.requests import ClientDisconnect
 
-from kallos import overlays
 from kallos.errors import Refusal, TooLarge
+from kallos.visuals import overlays
 from serving import schemas
 from serving.access import check_access
 from serving.models import ServedModel

@@ -10,7 +10,7 @@ from fastapi import FastAPI
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 
-from cluster import capacity, settings
+from cluster import capacity, environment
 from cluster.storage import Location
 from kallos.errors import Refusal
 from serving.access import digest_of
@@ -55,7 +55,7 @@ def build(arguments: dict[str, Any]) -> serve.Application:
     """The application builder, for `serve deploy` and RayService. It takes ServeOptions' keys."""
     options = ServeOptions.model_validate(arguments)
     slots = resolve_slots(options)
-    environment = {"env_vars": settings.for_workers() | _ONE_EVENT_LOOP}
+    runtime_env = {"env_vars": environment.for_workers() | _ONE_EVENT_LOOP}
     replica = replica_resources(options)
     threads = capacity.embedded_cores() or max(1, replica["num_cpus"])
     scaling = {
@@ -71,7 +71,7 @@ def build(arguments: dict[str, Any]) -> serve.Application:
             serve.deployment(
                 ModelReplica,
                 name=f"model-{slot.name}",
-                ray_actor_options=replica | {"runtime_env": environment},
+                ray_actor_options=replica | {"runtime_env": runtime_env},
                 # One batch computes while the next gathers.
                 max_ongoing_requests=2 * options.batch_size + 1,
                 autoscaling_config=scaling
@@ -86,11 +86,11 @@ def build(arguments: dict[str, Any]) -> serve.Application:
         for slot in slots
     ]
     most_ingresses = 1 if capacity.embedded_cores() else options.max_replicas
-    key = settings.api_key()
+    key = environment.api_key()
     return serve.deployment(
         Ingress,
         name="ingress",
-        ray_actor_options={"num_cpus": 0, "runtime_env": environment},
+        ray_actor_options={"num_cpus": 0, "runtime_env": runtime_env},
         # The API sheds load itself, with a JSON body, so Serve must pass every request on.
         max_ongoing_requests=100 * options.max_requests,
         autoscaling_config=scaling

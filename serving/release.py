@@ -9,7 +9,7 @@ from ray.experimental import internal_kv
 
 from cluster import registry
 from kallos import bundle
-from kallos.preprocessing import Preprocessing
+from kallos.data.preprocessing import Preprocessing
 
 # An exact version, or a bundle's folder. Never an alias, so that all replicas agree.
 Source = registry.Version | Path

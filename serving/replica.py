@@ -101,6 +101,6 @@ def load_warm(source: Source, threads: int) -> "Predictor":
 
 def _use_threads(threads: int) -> None:
     # Imported here, so that the ingress never loads torch.
-    from kallos.devices import use_threads
+    from kallos.compute.devices import use_threads
 
     use_threads(threads)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
-from cluster import settings
+from cluster import environment
 
 # Before Ray, MLflow or boto3 is imported: the tests must not touch the developer's own services.
 for name in list(os.environ):
@@ -21,7 +21,7 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
 )
-settings.keep_libraries_private()
+environment.keep_libraries_private()
 
 hypothesis_settings.register_profile(
     "seeded",

@@ -17,7 +17,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from cluster import settings
+from cluster.environment import keep_libraries_private
 
 SERVICES, HEAD, FIRST, SECOND, SPARE = (f"10.99.0.{number}" for number in range(1, 6))
 EPOCHS = 10
@@ -130,7 +130,7 @@ def run_the_story(folder):
 
 def main():
     if "KALLOS_TEST_NETWORK" in os.environ:
-        settings.keep_libraries_private()
+        keep_libraries_private()
         # Not under /tmp, which each node replaces.
         with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
             return run_the_story(Path(folder))

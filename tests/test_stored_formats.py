@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import kallos
+from cluster.data.dataset import DataSet
 from cluster.storage import Location
-from pipelines.evaluate import evaluate
+from pipelines.jobs.evaluate import evaluate
 from tests.support.local import rows_of, without_ray
-from training.dataset import DataSet
 
 VERSION_1 = Path(__file__).parent / "fixtures" / "format-1"
 EXPECTED = json.loads((VERSION_1 / "expected.json").read_text())

@@ -15,12 +15,13 @@ import torch
 
 import kallos
 from kallos import bundle
-from kallos.optimisation import make_optimiser, optimise
-from kallos.rows import take
+from kallos.compute.optimisation import make_optimiser, optimise
+from kallos.config import descriptions
+from kallos.data.rows import take
 from tests.support import local as here
 from tests.support.models import SCORERS, TINY_RECIPES
 from training import checkpoint, loop
-from training.recipe import descriptions
+from training.recipe import RECIPES
 
 every_task = pytest.mark.parametrize("recipe", TINY_RECIPES)
 SHORT_RUN = {"train.epochs": 2, "train.batch_size": 8, "train.micro_batch_size": 4}
@@ -48,7 +49,7 @@ def losses(task, rows):
 
 
 def test_every_recipe_has_a_tiny_twin():
-    full_size = {name for name in descriptions() if not name.endswith("-tiny")}
+    full_size = {name for name in descriptions(RECIPES) if not name.endswith("-tiny")}
     assert {f"{name}-tiny" for name in full_size} == set(TINY_RECIPES)
 
 

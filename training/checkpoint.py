@@ -9,9 +9,9 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from kallos.metrics import Metrics
-from kallos.rows import Rows
-from kallos.task import Task
+from kallos.data.rows import Rows
+from kallos.evaluation.metrics import Metrics
+from kallos.tasks.task import Task
 
 PROGRESS = "progress.json"
 

@@ -9,14 +9,14 @@ from typing import Any
 
 from ray.train import Checkpoint
 
+from cluster.data.dataset import Selection
+from cluster.data.row_reader import RowReader
 from cluster.storage import Location
-from kallos.metrics import Metrics
-from kallos.rows import Rows, concatenate, count, take
+from kallos.data.rows import Rows, concatenate, count, take
+from kallos.evaluation.metrics import Metrics
 from kallos.settings import TrainSettings
-from kallos.task import Task
-from training.dataset import Selection
+from kallos.tasks.task import Task
 from training.loop import Loop
-from training.reading import RowReader
 
 
 def is_enough(settings: TrainSettings, reader: RowReader, workers: int) -> bool:

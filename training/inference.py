@@ -7,9 +7,9 @@ import ray
 import torch
 from ray.data import ActorPoolStrategy
 
-from cluster import capacity, parallel
-from kallos.devices import place, use_threads
-from kallos.rows import Rows
+from cluster import capacity, ray_data
+from kallos.compute.devices import place, use_threads
+from kallos.data.rows import Rows
 
 
 def run_model(
@@ -22,7 +22,7 @@ def run_model(
 ) -> Iterator[Rows]:
     """`compute(model, rows)` for the rows that `produce` makes of each item, in order."""
     workers = capacity.plan_inference("Running the model")
-    rows = parallel.stream(items, produce, on_this_node)
+    rows = ray_data.stream(items, produce, on_this_node)
     if capacity.embedded_cores() and not workers.gpus:
         # One actor would use every core of this machine, as this process can without starting one.
         here = _ModelHost(model, compute, workers)
@@ -36,7 +36,7 @@ def run_model(
         num_cpus=workers.cpus,
         num_gpus=workers.gpus,
     )
-    return parallel.batches(computed)
+    return ray_data.batches(computed)
 
 
 class _ModelHost:

@@ -15,13 +15,13 @@ import torch
 from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from kallos.compute.micro_batches import fitted_to_gpu, rows_at_once
+from kallos.compute.optimisation import learning_rate, make_optimiser, optimise
+from kallos.data.rows import Rows, concatenate, stable_number
 from kallos.errors import Refusal
-from kallos.metrics import Metrics, improves
-from kallos.micro_batches import fitted_to_gpu, rows_at_once
-from kallos.optimisation import learning_rate, make_optimiser, optimise
-from kallos.rows import Rows, concatenate, stable_number
+from kallos.evaluation.metrics import Metrics, improves
 from kallos.settings import TrainSettings
-from kallos.task import Task
+from kallos.tasks.task import Task
 from training import checkpoint
 from training.checkpoint import Best, Progress
 

@@ -4,15 +4,15 @@ import contextlib
 import dataclasses
 from collections.abc import Sequence
 
-from cluster import settings
+from cluster import environment
 from cluster.console import progress_bar, say
-from kallos.exporting import ExportFailed, export_parts
-from kallos.rows import Rows
-from kallos.task import Task
-from training.column_cache import ColumnCache
-from training.dataset import Piece, Selection
+from cluster.data.dataset import Piece, Selection
+from cluster.data.feature_cache import ColumnCache
+from cluster.data.row_reader import RowReader, squares_of
+from kallos.compute.onnx_export import ExportFailed, export_parts
+from kallos.data.rows import Rows
+from kallos.tasks.task import Task
 from training.inference import run_model
-from training.reading import RowReader, squares_of
 
 # From about this many images, a graph saves more time than it takes to make.
 _FEWEST_IMAGES_TO_EXPORT = 128
@@ -22,7 +22,7 @@ def reader_for(task: Task, selections: Sequence[Selection]) -> RowReader:
     """Fill the caches, and return a reader that joins them in and decodes no more than it must."""
     caches = {}
     for index, precomputed in enumerate(task.precomputed):
-        folder = settings.storage() / "features" / precomputed.cache_key()
+        folder = environment.storage() / "features" / precomputed.cache_key()
         pieces = [piece for selection in selections for piece in selection.pieces]
         _fill(ColumnCache.open(folder), task, index, pieces)
         caches[precomputed.name] = ColumnCache.open(folder)

@@ -9,16 +9,16 @@ import torch
 
 from cluster import registry
 from cluster.console import say
+from cluster.data.dataset import DataSet, Selection
 from cluster.storage import Location
 from kallos import bundle
 from kallos.bundle import Seen
+from kallos.data.rows import Rows
+from kallos.data.targets import Target
 from kallos.errors import Refusal
-from kallos.origin import Origin
-from kallos.rows import Rows
-from kallos.scoring import ScoringTask
-from kallos.targets import Target
-from kallos.task import Task, task_type
-from training.dataset import DataSet, Selection
+from kallos.tasks.context import Origin
+from kallos.tasks.scorer import ScoringTask
+from kallos.tasks.task import Task, task_type
 from training.recipe import Recipe
 
 FEWEST_TRAIN_ROWS = 8

@@ -14,17 +14,17 @@ from ray import train
 from ray.util.queue import Queue
 
 from cluster.capacity import Workers, is_on_loopback
+from cluster.data.dataset import Selection
+from cluster.data.row_reader import RowReader
 from cluster.storage import Location
-from kallos.devices import use_threads
-from kallos.metrics import Metrics
-from kallos.optimisation import ready_for_training
-from kallos.rows import Rows
+from kallos.compute.devices import use_threads
+from kallos.compute.optimisation import ready_for_training
+from kallos.data.rows import Rows
+from kallos.evaluation.metrics import Metrics
 from kallos.settings import TrainSettings
-from kallos.task import Task
-from training.dataset import Selection
+from kallos.tasks.task import Task
 from training.loop import Diverged, Loop
 from training.process_group import OneMachineConfig
-from training.reading import RowReader
 from training.streams import EveryValRow, stream_of
 
 # Shards are in random order already, so a small buffer is enough to vary the batches.

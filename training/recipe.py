@@ -1,19 +1,24 @@
 """Typed recipes: a YAML file, what it extends, and `--set key=value` on top."""
 
-import copy
-import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import yaml
-from pydantic import SerializeAsAny, ValidationError
+from pydantic import SerializeAsAny
 
+from kallos.config import (
+    beside_or_built_in,
+    dotted,
+    find_file,
+    overridden,
+    read_yaml,
+    suggestion,
+    validated,
+)
 from kallos.errors import Refusal
 from kallos.settings import DataSettings, Settings, TrainSettings
 
-BUILT_IN = Path(__file__).with_name("recipes")
-_Model = TypeVar("_Model", bound=Settings)
+RECIPES = Path(__file__).with_name("recipes")
 
 
 class Recipe(Settings):
@@ -27,74 +32,12 @@ class Recipe(Settings):
         return self.model_dump(mode="json", exclude={"name"})
 
     def with_values(self, values: Mapping[str, Any]) -> "Recipe":
-        return _validate(self.name, _overridden(self.resolved(), values))
+        return _validate(self.name, overridden(self.resolved(), values))
 
 
 def load_recipe(name: str, values: Mapping[str, Any] | None = None) -> Recipe:
-    fields = _fields(find_file(name, BUILT_IN, "recipe"), ())
-    return _validate(Path(name).stem, _overridden(fields, values or {}))
-
-
-def beside_or_built_in(name: str, file: Path) -> str:
-    """What a file means by another's name: a neighbour if there is one."""
-    return str(file.parent / name) if (file.parent / name).is_file() else name
-
-
-def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
-    """Values stay text unless they are null, a list or a mapping: the setting's type reads them."""
-    values = {}
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        if not equals:
-            raise Refusal(f"--set takes key=value, not {assignment!r}.")
-        structured = text.strip() == "null" or text.lstrip().startswith(("[", "{"))
-        values[key.strip()] = _parse_yaml(text, f"--set {key}") if structured else text
-    return values
-
-
-def descriptions(folder: Path = BUILT_IN) -> dict[str, str]:
-    files = sorted(folder.glob("*.yaml"), key=lambda file: file.stem)
-    return {file.stem: read_yaml(file)["description"] for file in files}
-
-
-def find_file(name: str, built_in: Path, what: str) -> Path:
-    names = sorted(file.stem for file in built_in.glob("*.yaml"))
-    if name in names:
-        return built_in / f"{name}.yaml"
-    if not Path(name).is_file():
-        raise Refusal(
-            f"There is no {what} or file named {name!r}.{suggestion(name, names)} "
-            f"Built in: {', '.join(names)}."
-        )
-    return Path(name).absolute()
-
-
-def read_yaml(file: Path) -> dict[str, Any]:
-    fields = _parse_yaml(file.read_bytes(), str(file))
-    if not isinstance(fields, dict):
-        raise Refusal(f"{file} must hold a YAML mapping.")
-    return fields
-
-
-def suggestion(word: str, known: Sequence[str]) -> str:
-    same_ending = [key for key in known if key.rpartition(".")[2] == word.rpartition(".")[2]]
-    nearest = same_ending or difflib.get_close_matches(word, known, n=1, cutoff=0.5)
-    return f" Did you mean {nearest[0]}?" if nearest else ""
-
-
-def dotted(fields: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in fields.items():
-        nested = isinstance(value, Mapping)
-        flat |= dotted(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
-    return flat
-
-
-def _parse_yaml(text: str | bytes, source: str) -> Any:
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        raise Refusal(f"{source} is not valid YAML: {error}") from error
+    fields = _fields(find_file(name, RECIPES, "recipe"), ())
+    return _validate(Path(name).stem, overridden(fields, values or {}))
 
 
 def _fields(file: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
@@ -104,25 +47,12 @@ def _fields(file: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
     fields.pop("description", None)
     if (base := fields.pop("extends", None)) is None:
         return fields
-    base_file = find_file(beside_or_built_in(str(base), file), BUILT_IN, "recipe")
-    return _overridden(_fields(base_file, (*extended_by, file.resolve())), fields)
-
-
-def _overridden(fields: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
-    fields = copy.deepcopy(fields)
-    for key, value in dotted(values).items():
-        *sections, last = key.split(".")
-        section = fields
-        for name in sections:
-            section = section.setdefault(name, {})
-            if not isinstance(section, dict):
-                raise Refusal(f"There is no setting {key}: {name} is a single value.")
-        section[last] = value
-    return fields
+    base_file = find_file(beside_or_built_in(str(base), file), RECIPES, "recipe")
+    return overridden(_fields(base_file, (*extended_by, file.resolve())), fields)
 
 
 def _validate(name: str, fields: dict[str, Any]) -> Recipe:
-    from kallos.task import task_type
+    from kallos.tasks.task import task_type
 
     if "task" not in fields:
         raise Refusal(f"The recipe {name} must name its `task`, or a recipe that it `extends`.")
@@ -140,22 +70,3 @@ def _validate(name: str, fields: dict[str, Any]) -> Recipe:
         for section, kind in kinds.items()
     }
     return Recipe(name=name, task=fields["task"], **sections)
-
-
-def validated(kind: type[_Model], fields: Any, where: str) -> _Model:
-    """A user's mapping as `kind`, or a refusal that names the key at fault."""
-    known = list(kind.model_fields)
-    for key in fields if isinstance(fields, Mapping) else ():
-        if key not in known:
-            raise Refusal(f"{where} has no setting {key}.{suggestion(str(key), known)}")
-    try:
-        return kind.model_validate(fields)
-    except ValidationError as error:
-        raise Refusal(_describe_invalid(error, where)) from error
-
-
-def _describe_invalid(error: ValidationError, section: str) -> str:
-    first = error.errors()[0]
-    key = ".".join([section, *map(str, first["loc"])])
-    given = "" if isinstance(first["input"], dict) else f" (got {first['input']!r})"
-    return f"{key}: {first['msg'].removeprefix('Value error, ')}{given}."

@@ -11,20 +11,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cluster import capacity, registry, settings, tracking
+from cluster import capacity, environment, registry, tracking
 from cluster.capacity import Workers
 from cluster.console import progress_bar, say
+from cluster.data.dataset import DataSet
+from cluster.data.row_reader import RowReader
 from cluster.storage import Location
 from kallos import bundle
+from kallos.compute.onnx_export import ExportFailed, export_task
+from kallos.config import dotted, suggestion
 from kallos.errors import Refusal
-from kallos.exporting import ExportFailed, export_task
-from kallos.metrics import Metrics
+from kallos.evaluation.metrics import Metrics
 from training import checkpoint, in_driver, loop, ray_train
-from training.dataset import DataSet
 from training.precompute import reader_for
 from training.preparation import Prepared
-from training.reading import RowReader
-from training.recipe import Recipe, dotted, suggestion
+from training.recipe import Recipe
 
 _SECONDS_BETWEEN_STEP_METRICS = 5
 
@@ -40,7 +41,7 @@ class RunRecord:
     def open(
         cls, model: str, run: str, identity: dict[str, Any], parent: str | None = None
     ) -> "RunRecord":
-        folder = settings.storage() / "runs" / model / run
+        folder = environment.storage() / "runs" / model / run
         file = folder / "run.json"
         identity = json.loads(json.dumps(identity))
         if not file.is_file():

@@ -5,9 +5,9 @@ from typing import Any
 from ray import train
 from ray.data import Dataset
 
-from cluster import parallel
-from training.dataset import Selection
-from training.reading import RowReader
+from cluster import ray_data
+from cluster.data.dataset import Selection
+from cluster.data.row_reader import RowReader
 
 # A split below this size is decoded once and kept. A larger one streams every epoch.
 _MOST_BYTES_KEPT = 256 * 2**20
@@ -15,7 +15,7 @@ _ROWS_A_BLOCK = 64
 
 
 def stream_of(reader: RowReader, selection: Selection) -> Dataset:
-    dataset = parallel.stream(selection.pieces, lambda piece: iter([reader.read(piece)]))
+    dataset = ray_data.stream(selection.pieces, lambda piece: iter([reader.read(piece)]))
     dataset = dataset.repartition(target_num_rows_per_block=_ROWS_A_BLOCK)
     row_bytes = sum(column.nbytes for column in reader.sample(selection, 1).values())
     return dataset.materialize() if row_bytes * len(selection) < _MOST_BYTES_KEPT else dataset
@@ -30,6 +30,6 @@ class EveryValRow(train.DataConfig):
         splits = {}
         for name, dataset in datasets.items():
             dataset = dataset.copy(dataset)
-            dataset.context.execution_options = parallel.execution_options()
+            dataset.context.execution_options = ray_data.execution_options()
             splits[name] = dataset.streaming_split(world_size, equal=name == "train")
         return [{name: parts[rank] for name, parts in splits.items()} for rank in range(world_size)]

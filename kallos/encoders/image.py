@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from kallos import bundle
+from kallos.compute.kernels import use_fast_linear
+from kallos.compute.onnx_runtime import Exportable
 from kallos.encoders import convmae, hub
 from kallos.errors import Refusal
-from kallos.graphs import Exportable
-from kallos.kernels import use_fast_linear
-from kallos.origin import Origin
+from kallos.tasks.context import Origin
 
 _TIMM = "timm/"
 _DOCUMENT = "image_encoder"

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from kallos.comments import Cleaning, training_comments
-from kallos.devices import upload
+from kallos.compute.devices import upload
+from kallos.compute.kernels import use_fast_linear
+from kallos.compute.onnx_runtime import Exportable
+from kallos.data.comments import Cleaning, training_comments
+from kallos.data.vocabulary import PAD, Vocabulary, commonest_words, pad
 from kallos.encoders import hub
 from kallos.encoders.padding import length_groups, pack
 from kallos.errors import Refusal
-from kallos.graphs import Exportable
-from kallos.kernels import use_fast_linear
-from kallos.origin import Origin
-from kallos.vocabulary import PAD, Vocabulary, commonest_words, pad
+from kallos.tasks.context import Origin
 
 TEXT_CNN = "textcnn"
 _CNN_WORDS = 50_000

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from kallos.targets import PAINTING_ATTRIBUTES
+from kallos.data.targets import PAINTING_ATTRIBUTES
 
 SIDE = 128
 SCALE = (0, 10)

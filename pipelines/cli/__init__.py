@@ -4,32 +4,32 @@ from collections.abc import Sequence
 
 import typer
 
-from cluster import settings
-from pipelines.cli import keeping, making, using
+from cluster import environment
+from pipelines.cli import predict, registry, train
 from pipelines.cli.guard import guarded
 
 COMMANDS = (
-    using.demo,
-    making.ingest,
-    making.train,
-    making.sweep,
-    making.pipeline,
-    making.evaluate,
-    using.score,
-    using.caption,
-    using.explain,
-    making.expand,
-    using.serve,
-    keeping.models,
-    keeping.recipes,
-    keeping.promote,
-    keeping.export,
-    keeping.ui,
+    predict.demo,
+    train.ingest,
+    train.train,
+    train.sweep,
+    train.pipeline,
+    train.evaluate,
+    predict.score,
+    predict.caption,
+    predict.explain,
+    train.expand,
+    predict.serve,
+    registry.models,
+    registry.recipes,
+    registry.promote,
+    registry.export,
+    registry.ui,
 )
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    settings.keep_libraries_private()
+    environment.keep_libraries_private()
     app = typer.Typer(
         help="Turn images and people's ratings of them into a scoring service.",
         no_args_is_help=True,

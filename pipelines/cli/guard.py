@@ -13,7 +13,7 @@ from typing import Any
 
 import typer
 
-from cluster import console, settings
+from cluster import console, environment
 from kallos.errors import Refusal
 
 FAILED, REFUSED, SOME_FAILED, INTERRUPTED = 1, 2, 3, 130
@@ -48,7 +48,7 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
 @contextlib.contextmanager
 def _chatter_to_log(command: str) -> Iterator[Path]:
     """Ray's C++ and child processes write straight to descriptors 1 and 2, so move those."""
-    folder = settings.home() / "logs"
+    folder = environment.home() / "logs"
     folder.mkdir(exist_ok=True)
     for old in sorted(folder.glob("*.log"))[:-_LOGS_KEPT]:
         old.unlink(missing_ok=True)

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from kallos.data.targets import PAINTING_ATTRIBUTES, Target
 from kallos.errors import Refusal
-from kallos.targets import PAINTING_ATTRIBUTES, Target
 from pipelines.ingest.listing import IngestOptions
 from pipelines.ingest.sheets import column_name
 

@@ -8,18 +8,18 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from cluster import parallel, settings
+from cluster import environment, ray_data
 from cluster.console import progress_bar, say
+from cluster.data.dataset import DataSet, is_data_set
+from cluster.data.image_files import find_images, read_image, relative_name
 from cluster.ray_session import ray_session
 from cluster.storage import Location
-from kallos import images
+from kallos.data import images
 from kallos.errors import Refusal
-from pipelines.files import find_images, read_image, relative_name
 from pipelines.ingest import public, shards
 from pipelines.ingest.listing import Entry, IngestOptions, Listing, Rejection
 from pipelines.ingest.splits import assign_splits
 from pipelines.ingest.table import read_table
-from training.dataset import DataSet, is_data_set
 
 _IMAGES_A_TASK = 64
 _CAUSES_SHOWN = 5
@@ -58,7 +58,7 @@ def opener(data: str, options: IngestOptions) -> Callable[[], DataSet]:
 def keep_in_storage(listing: Listing) -> DataSet:
     """Under a name that follows from the content, so that the same source is stored once."""
     check(listing)
-    folder = settings.storage() / "datasets" / _storage_name(listing)
+    folder = environment.storage() / "datasets" / _storage_name(listing)
     if is_data_set(folder):
         return _announced(listing, DataSet.open(folder))
     folder.check_writable()
@@ -97,7 +97,7 @@ def check(listing: Listing) -> None:
         for start in range(0, len(with_images), _IMAGES_A_TASK)
     ]
     with progress_bar("Checking images", len(with_images)) as show:
-        found = parallel.map_items(_inspect, chunks, shards.reads_local_files(listing))
+        found = ray_data.map_items(_inspect, chunks, shards.reads_local_files(listing))
         outcomes = (outcome for chunk in found for outcome in chunk)
         for done, (entry, outcome) in enumerate(zip(with_images, outcomes, strict=True), 1):
             if isinstance(outcome, str):
@@ -124,7 +124,7 @@ def refuse_if_too_many(listing: Listing) -> None:
     cause, times = _causes(counted)[0]
     example = next(rejection for rejection in counted if rejection.cause == cause)
     particulars = example.reason.partition(": ")[2]
-    file = Location.of(settings.home()) / "logs" / f"rejected-{uuid.uuid4().hex[:8]}.csv"
+    file = Location.of(environment.home()) / "logs" / f"rejected-{uuid.uuid4().hex[:8]}.csv"
     shards.write_rejected(listing.rejected, file)
     others = "".join(f"\n  {n}: {other}" for other, n in _causes(counted)[1:_CAUSES_SHOWN])
     raise Refusal(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from cluster.storage import Location
-from kallos.targets import Target
+from kallos.data.targets import Target
 
 Format = Literal["table", "folder", "ava", "photonet", "dpc"]
 

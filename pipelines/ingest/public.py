@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import PurePosixPath
 
+from cluster.data.image_files import find_images
 from cluster.storage import Location
-from kallos.comments import normalise
+from kallos.data.comments import normalise
+from kallos.data.rows import stable_number
+from kallos.data.targets import Target
 from kallos.errors import Refusal
-from kallos.rows import stable_number
-from kallos.targets import Target
-from pipelines.files import find_images
 from pipelines.ingest.listing import Entry, IngestOptions, Listing, Rejection
 from pipelines.ingest.ratings import check_votes
 from pipelines.ingest.sheets import read_text

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
+from kallos.data.targets import Target
 from kallos.errors import Refusal
-from kallos.targets import Target
 from pipelines.ingest.sheets import Line, is_blank
 
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")

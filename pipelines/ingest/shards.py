@@ -8,14 +8,23 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from cluster import parallel
+from cluster import ray_data
 from cluster.console import progress_bar
+from cluster.data.dataset import (
+    MANIFEST,
+    SCHEMA,
+    SPLITS,
+    DataSet,
+    Manifest,
+    Shard,
+    Split,
+    is_data_set,
+)
+from cluster.data.image_files import read_image
 from cluster.storage import Location
 from kallos.errors import Refusal
-from pipelines.files import read_image
 from pipelines.ingest.listing import Entry, Listing, Rejection
-from pipelines.spreadsheet import write_csv
-from training.dataset import MANIFEST, SCHEMA, SPLITS, DataSet, Manifest, Shard, Split, is_data_set
+from pipelines.output.spreadsheet import write_csv
 
 REJECTED = "rejected.csv"
 _MOST_ROWS_A_SHARD = 256
@@ -73,7 +82,7 @@ def write_data_set(listing: Listing, out: Location) -> DataSet:
         jobs = [(out / shard.path, rows) for shard, rows in planned]
         with progress_bar("Writing shards", len(jobs)) as show:
             local = reads_local_files(listing) or out.is_local
-            for done, fault in enumerate(parallel.map_items(_write_shard, jobs, local), 1):
+            for done, fault in enumerate(ray_data.map_items(_write_shard, jobs, local), 1):
                 if fault:
                     raise Refusal(fault)
                 show(done)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from kallos.rows import stable_number
+from kallos.data.rows import stable_number
 from pipelines.ingest.listing import Entry, Listing
 
 

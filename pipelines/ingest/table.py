@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from cluster.storage import Location
-from kallos.comments import normalise
+from kallos.data.comments import normalise
+from kallos.data.targets import Target
 from kallos.errors import Refusal
-from kallos.metrics import rater_agreement
-from kallos.targets import Target
+from kallos.evaluation.metrics import rater_agreement
 from pipelines.ingest import columns, ratings
 from pipelines.ingest.listing import Entry, IngestOptions, Listing, Rejection
 from pipelines.ingest.sheets import as_text, is_blank, read_sheet

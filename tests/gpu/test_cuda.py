@@ -14,14 +14,15 @@ import torch
 
 from benchmarks.stand_ins import synthetic_rows, untrained
 from kallos import bundle
-from kallos.devices import place, upload
-from kallos.micro_batches import rows_that_fit
-from kallos.optimisation import make_optimiser, optimise, ready_for_training
+from kallos.compute.devices import place, upload
+from kallos.compute.micro_batches import rows_that_fit
+from kallos.compute.optimisation import make_optimiser, optimise, ready_for_training
+from kallos.config import descriptions
 from kallos.predictor import Predictor
 from kallos.synthetic.photos import draw_photo
 from training import checkpoint
 from training.loop import Loop, assess
-from training.recipe import descriptions
+from training.recipe import RECIPES
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 GPU = torch.device("cuda")
@@ -32,7 +33,9 @@ def hub(tmp_path_factory):
     return tmp_path_factory.mktemp("hub")
 
 
-@pytest.fixture(scope="module", params=[name for name in descriptions() if "-tiny" not in name])
+@pytest.fixture(
+    scope="module", params=[name for name in descriptions(RECIPES) if "-tiny" not in name]
+)
 def on_cpu(request, hub):
     recipe, task = untrained(request.param, hub)
     return recipe.train, task.eval(), synthetic_rows(task, 6, seed=0, words=20)

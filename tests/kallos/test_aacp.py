@@ -6,9 +6,9 @@ from PIL import Image, ImageDraw
 
 import kallos
 from kallos import bundle
+from kallos.data.rows import stack, take
+from kallos.data.targets import PAINTING_ATTRIBUTES
 from kallos.models.aacp import parts
-from kallos.rows import stack, take
-from kallos.targets import PAINTING_ATTRIBUTES
 from tests.support.local import Local, ingest, measure
 from training import loop
 

@@ -7,11 +7,11 @@ import torch
 from PIL import Image
 
 import kallos
+from kallos.data.rows import take
+from kallos.data.vocabulary import END, START
 from kallos.models.captioner import bleu, search
 from kallos.models.captioner.decoder import AttentionLstm
-from kallos.rows import take
 from kallos.synthetic.photos import DEFECTS, draw_photo
-from kallos.vocabulary import END, START
 from tests.support.local import read_rows
 
 

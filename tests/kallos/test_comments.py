@@ -1,6 +1,6 @@
 import pytest
 
-from kallos.comments import Cleaning, CleaningSettings
+from kallos.data.comments import Cleaning, CleaningSettings
 
 RULES = Cleaning(settings=CleaningSettings())
 

@@ -3,11 +3,11 @@ import pytest
 import torch
 
 from kallos import bundle
+from kallos.compute.optimisation import learning_rate
+from kallos.data.rows import take
 from kallos.encoders.convmae import ConvMaeEncoder
 from kallos.errors import Refusal
 from kallos.models.convmae.decoder import to_patches, to_pixels
-from kallos.optimisation import learning_rate
-from kallos.rows import take
 from tests.support.local import Local, ingest, read_rows
 from training import loop
 from training.recipe import load_recipe

@@ -2,8 +2,8 @@
 
 import pytest
 
-from kallos.devices import place
-from kallos.rows import take
+from kallos.compute.devices import place
+from kallos.data.rows import take
 from tests.support.models import TINY_RECIPES
 
 

@@ -14,10 +14,10 @@ from torch import nn
 
 import kallos
 from kallos import bundle
+from kallos.compute.kernels import use_fast_linear
+from kallos.compute.onnx_export import ExportFailed, export_parts, export_task
+from kallos.compute.onnx_runtime import Exportable, Graph, exportable_parts
 from kallos.errors import Refusal
-from kallos.exporting import ExportFailed, export_parts, export_task
-from kallos.graphs import Exportable, Graph, exportable_parts
-from kallos.kernels import use_fast_linear
 from tests.support.models import SCORERS
 
 
@@ -70,7 +70,7 @@ def test_other_kinds_of_encoder_export(zoo, encoder):
 
 
 def test_a_layer_on_onednn_exports(monkeypatch):
-    monkeypatch.setattr("kallos.kernels._HAS_AVX512", True)
+    monkeypatch.setattr("kallos.compute.kernels._HAS_AVX512", True)
     use_fast_linear(part := Doubler())
     export_parts(part)
     assert part.graph

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageCms
 
 import kallos
-from kallos import images
+from kallos.data import images
 from kallos.errors import Refusal, TooLarge
 from tests.support.pictures import COLOURS, HEIC, quarters, raw_png, rgb_profile, saved
 

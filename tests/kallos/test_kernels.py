@@ -4,13 +4,13 @@ import pytest
 import torch
 from torch import nn
 
-from kallos.kernels import use_fast_linear
+from kallos.compute.kernels import use_fast_linear
 
 
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("shape", [(1, 300), (3, 7, 300)])
 def test_outputs_and_gradients_are_those_of_a_plain_layer(shape, bias, monkeypatch):
-    monkeypatch.setattr("kallos.kernels._HAS_AVX512", True)
+    monkeypatch.setattr("kallos.compute.kernels._HAS_AVX512", True)
     torch.manual_seed(0)
     plain = nn.Linear(300, 400, bias=bias)
     use_fast_linear(fast := copy.deepcopy(plain))

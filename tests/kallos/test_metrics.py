@@ -5,9 +5,9 @@ import pytest
 import torch
 from scipy import stats
 
-from kallos import metrics
-from kallos.calibration import RatingSummary, conformal_margins
-from kallos.losses import emd_loss, masked_mse
+from kallos.evaluation import metrics
+from kallos.evaluation.calibration import RatingSummary, conformal_margins
+from kallos.tasks.losses import emd_loss, masked_mse
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from kallos.micro_batches import fitted_to_gpu, micro_batches, rows_that_fit
-from kallos.rows import column, take
+from kallos.compute.micro_batches import fitted_to_gpu, micro_batches, rows_that_fit
+from kallos.data.rows import column, take
 from kallos.settings import TrainSettings
 from tests.support.models import TINY_RECIPES
 

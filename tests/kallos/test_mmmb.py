@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 import kallos
 from kallos import bundle
+from kallos.compute.optimisation import make_optimiser, optimise
+from kallos.data.rows import take
 from kallos.encoders.padding import length_groups, pack
 from kallos.errors import Refusal
-from kallos.optimisation import make_optimiser, optimise
-from kallos.rows import take
 from kallos.synthetic import layouts
 from tests.support.local import Local, ingest, measure, read_rows
 from training.preparation import prepare

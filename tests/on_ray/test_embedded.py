@@ -9,7 +9,7 @@ import requests
 
 import kallos
 from cluster import registry, tracking
-from pipelines.serve import free_port
+from pipelines.jobs.serve import free_port
 from serving.access import is_loopback
 from tests.support.commands import eventually, run_kallos, start_kallos
 

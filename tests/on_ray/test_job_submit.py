@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import requests
 
-from pipelines.serve import free_port
+from pipelines.jobs.serve import free_port
 from tests.support.commands import Background, program
 
 pytestmark = pytest.mark.ray
@@ -17,7 +17,7 @@ def test_a_submitted_pipeline_runs_the_submitted_code_to_a_served_champion(team,
         shutil.copytree(PROJECT / package, tmp_path / package, ignore=lambda *_: ["__pycache__"])
     # Marks that only the submitted copy has: in the driver, in a Train worker, and in a replica.
     for file, old, new in [
-        ("pipelines/pipeline.py", 'f"Step {number}', 'f"Submitted step {number}'),
+        ("pipelines/workflow/pipeline.py", 'f"Step {number}', 'f"Submitted step {number}'),
         ("training/loop.py", '{"train": {"loss"', '{"train": {"submitted": 1, "loss"'),
         ("kallos/predictor.py", '{"model": self.card.name}', '{"model": self.card.name.upper()}'),
     ]:

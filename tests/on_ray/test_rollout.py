@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 
-from pipelines.serve import free_port
+from pipelines.jobs.serve import free_port
 from tests.support.commands import Background, eventually, program
 
 pytestmark = pytest.mark.ray

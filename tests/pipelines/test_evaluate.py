@@ -7,9 +7,9 @@ from scipy import stats
 
 import kallos
 from kallos.errors import Refusal
-from pipelines import figures
-from pipelines.evaluate import evaluate
-from pipelines.report import render_report
+from pipelines.jobs.evaluate import evaluate
+from pipelines.output import tables
+from pipelines.output.report import render_report
 from tests.support.local import ingest, rows_of, without_ray
 
 MARKUP = "<script>alert(1)</script>"
@@ -64,7 +64,7 @@ def test_attributes_get_their_mean_and_a_table(zoo):
     each = summary["metrics"]["attributes"]
     assert summary["metrics"]["srcc"] == pytest.approx(np.mean([m["srcc"] for m in each.values()]))
     assert each["chaos"]["mse_unit"] == pytest.approx(each["chaos"]["mse"] / 100)
-    assert [row[0] for row in figures.tables(summary)[-1].rows] == list(each)
+    assert [row[0] for row in tables.of_evaluation(summary)[-1].rows] == list(each)
 
 
 def test_a_captioner_is_measured_by_bleu_and_distinct_captions(zoo):

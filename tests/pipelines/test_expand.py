@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from scipy import linalg
 
+from cluster.data.dataset import DataSet
 from cluster.storage import Location
-from kallos import expansion
 from kallos.errors import Refusal
+from kallos.synthetic import expansion
 from kallos.synthetic.generator import random_pipeline
-from pipelines.expand import ExpandOptions, expand
+from pipelines.jobs.expand import ExpandOptions, expand
 from tests.support.local import ingest, rows_of, without_ray
-from training.dataset import DataSet
 
 EXTRACTOR = "timm/resnet18.a1_in1k"
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from cluster import registry, tracking
-from pipelines import gate
+from pipelines.jobs import gate
 from tests.support.local import Local, ingest, without_ray
 
 

@@ -4,13 +4,13 @@ from collections import Counter
 
 import pytest
 
+from cluster.data.dataset import DataSet, is_data_set
 from cluster.storage import Location
 from kallos.errors import Refusal
 from pipelines.ingest import job, shards
 from pipelines.ingest.splits import generated_split
 from tests.support.local import ingest, read_csv, rows_of, set_aside
 from tests.support.pictures import write_distinct
-from training.dataset import DataSet, is_data_set
 from training.preparation import prepare
 from training.recipe import load_recipe
 

@@ -1,21 +1,21 @@
 import pytest
 import yaml
 
+from kallos.config import descriptions
 from kallos.errors import Refusal
-from pipelines import pipeline, pipeline_file
-from pipelines.pipeline_file import load_pipeline
-from pipelines.step import Context
-from pipelines.steps import IngestStep
+from pipelines.workflow import pipeline, pipeline_file
+from pipelines.workflow.job_steps import IngestStep
+from pipelines.workflow.pipeline_file import load_pipeline
+from pipelines.workflow.step import Context
 from tests.support.local import without_ray
 from tests.support.pictures import write_distinct
-from training.recipe import descriptions
 
 BUILT_IN = list(descriptions(pipeline_file.BUILT_IN))
 
 
 @pytest.fixture(autouse=True)
 def any_port_is_free(monkeypatch):
-    monkeypatch.setattr("pipelines.serve.check_port_is_free", lambda *_: None)
+    monkeypatch.setattr("pipelines.jobs.serve.check_port_is_free", lambda *_: None)
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cluster.storage import Location
+from kallos.data.targets import PAINTING_ATTRIBUTES
 from kallos.errors import Refusal
-from kallos.targets import PAINTING_ATTRIBUTES
 from pipelines.ingest.listing import IngestOptions
 from pipelines.ingest.table import read_table
 from tests.support.local import rows_of, set_aside

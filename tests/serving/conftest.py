@@ -3,7 +3,7 @@ import os
 import pytest
 import requests
 
-from pipelines.serve import free_port
+from pipelines.jobs.serve import free_port
 from tests.support.commands import start_kallos
 from tests.support.models import SCORERS
 

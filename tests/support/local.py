@@ -13,16 +13,16 @@ import numpy as np
 import torch
 from torch import distributed
 
-from cluster import capacity, parallel, registry
+from cluster import capacity, ray_data, registry
+from cluster.data.dataset import SPLITS
 from cluster.tracking import Run
 from kallos import bundle
-from kallos.exporting import export_task
-from kallos.rows import concatenate, count, take
-from pipelines import evaluate, expand
+from kallos.compute.onnx_export import export_task
+from kallos.data.rows import concatenate, count, take
 from pipelines.ingest import job
 from pipelines.ingest.listing import IngestOptions
+from pipelines.jobs import evaluate, expand
 from training import checkpoint, loop, precompute
-from training.dataset import SPLITS
 from training.preparation import Prepared, prepare
 from training.recipe import Recipe, load_recipe
 
@@ -37,7 +37,7 @@ def _run_model(model, items, produce, compute, batch_size=None):
 def without_ray():
     with (
         mock.patch.object(capacity, "has_several_nodes", lambda: False),
-        mock.patch.object(parallel, "map_items", lambda work, items, local: map(work, items)),
+        mock.patch.object(ray_data, "map_items", lambda work, items, local: map(work, items)),
         contextlib.ExitStack() as stack,
     ):
         for module in (job, evaluate, expand):

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import pytest
 
+from cluster.data.dataset import DataSet
+from kallos.config import descriptions
 from kallos.synthetic.paintings import SCALE, write_paintings
 from kallos.synthetic.photos import write_photos
 from tests.support.local import Local, ingest
-from training.dataset import DataSet
-from training.recipe import descriptions
+from training.recipe import RECIPES
 
-TINY_RECIPES = [name for name in descriptions() if name.endswith("-tiny")]
+TINY_RECIPES = [name for name in descriptions(RECIPES) if name.endswith("-tiny")]
 SCORERS = [name for name in TINY_RECIPES if not name.startswith(("convmae", "captioner"))]
 
 

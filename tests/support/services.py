@@ -17,7 +17,7 @@ import requests
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from pipelines.serve import free_port
+from pipelines.jobs.serve import free_port
 from tests.support.commands import Background, eventually, program, run_kallos, start_kallos
 
 BUCKET = "kallos"

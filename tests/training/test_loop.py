@@ -7,10 +7,10 @@ import pytest
 import torch
 from torch import nn
 
-from kallos.optimisation import learning_rate, make_optimiser, optimise
-from kallos.origin import Origin
+from kallos.compute.optimisation import learning_rate, make_optimiser, optimise
 from kallos.settings import TrainSettings
-from kallos.task import Task
+from kallos.tasks.context import Origin
+from kallos.tasks.task import Task
 from tests.support.local import LocalSite
 from training import checkpoint
 from training.loop import Diverged, Loop

@@ -3,11 +3,12 @@
 import pytest
 import yaml
 
+from kallos.config import descriptions, parse_assignments
 from kallos.errors import Refusal
-from training import search_space
-from training.recipe import descriptions, load_recipe, parse_assignments
-from training.search_space import load_sweep
-from training.trials import Trial, ranked
+from training.recipe import RECIPES, load_recipe
+from training.sweeps import search_space
+from training.sweeps.search_space import load_sweep
+from training.sweeps.trials import Trial, ranked
 
 
 def test_a_file_extends_a_recipe_and_set_goes_on_top(tmp_path):
@@ -17,7 +18,7 @@ def test_a_file_extends_a_recipe_and_set_goes_on_top(tmp_path):
     assert recipe.model.encoder == "timm/resnet50.a1_in1k"
 
 
-@pytest.mark.parametrize("name", descriptions())
+@pytest.mark.parametrize("name", descriptions(RECIPES))
 def test_a_resolved_recipe_loads_as_itself(name, tmp_path):
     (file := tmp_path / f"{name}.yaml").write_text(yaml.safe_dump(load_recipe(name).resolved()))
     assert load_recipe(str(file)) == load_recipe(name)

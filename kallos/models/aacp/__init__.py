@@ -7,16 +7,16 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
+from kallos.data.preprocessing import Preprocessing
+from kallos.data.rows import Rows
 from kallos.encoders.image import ImageEncoder, Normalise, image_encoder
 from kallos.errors import Refusal
-from kallos.metrics import Metrics
+from kallos.evaluation.metrics import Metrics
 from kallos.models.aacp import parts
-from kallos.origin import Origin
-from kallos.preprocessing import Preprocessing
-from kallos.rows import Rows
-from kallos.scoring import ScoringTask
 from kallos.settings import Settings
-from kallos.task import Precomputed
+from kallos.tasks.context import Origin
+from kallos.tasks.scorer import ScoringTask
+from kallos.tasks.task import Precomputed
 
 # A CNN is cut where its grid is a ConvMAE's.
 _STRIDE = 16

@@ -10,17 +10,17 @@ from PIL import Image
 from pydantic import Field
 from torch import Tensor, nn
 
-from kallos.comments import CleaningSettings, fit_cleaning, training_comments
+from kallos.data.comments import CleaningSettings, fit_cleaning, training_comments
+from kallos.data.preprocessing import Preprocessing
+from kallos.data.rows import Rows, column, count, stable_number
+from kallos.data.vocabulary import END, START, Vocabulary, commonest_words, pad
 from kallos.encoders.image import image_encoder
-from kallos.metrics import Metrics
+from kallos.evaluation.metrics import Metrics
 from kallos.models.captioner import bleu, search
 from kallos.models.captioner.decoder import AttentionLstm
-from kallos.origin import Origin
-from kallos.preprocessing import Preprocessing
-from kallos.rows import Rows, column, count, stable_number
 from kallos.settings import Settings
-from kallos.task import Precomputed, Task
-from kallos.vocabulary import END, START, Vocabulary, commonest_words, pad
+from kallos.tasks.context import Origin
+from kallos.tasks.task import Precomputed, Task
 
 # VGG16 after four poolings: 14 × 14 locations at 224 pixels.
 _STRIDE = 16
@@ -123,7 +123,7 @@ class Captioner(Task):
         return self.encoder.parameters()
 
     def pictures(self, sample: Rows, assessed: Rows | None) -> dict[str, Image.Image]:
-        from kallos.overlays import attention_by_word
+        from kallos.visuals.overlays import attention_by_word
 
         pixels = sample["pixels"][:_PICTURES]
         with torch.no_grad():

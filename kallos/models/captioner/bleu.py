@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kallos.comments import words
+from kallos.data.comments import words
 
 _ORDERS = 4
 

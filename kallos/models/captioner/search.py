@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from kallos.data.vocabulary import END, PAD, START, UNKNOWN
 from kallos.models.captioner.decoder import AttentionLstm, State
-from kallos.vocabulary import END, PAD, START, UNKNOWN
 
 
 def greedy(decoder: AttentionLstm, features: Tensor, most_words: int) -> list[list[int]]:

@@ -13,16 +13,16 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 
 from kallos import bundle
+from kallos.compute.kernels import use_fast_linear
+from kallos.data.preprocessing import Preprocessing
+from kallos.data.rows import Rows, count
 from kallos.encoders.convmae import NORMALISATION, PATCH, ConvMaeEncoder
 from kallos.encoders.image import Normalise
-from kallos.kernels import use_fast_linear
-from kallos.metrics import Metrics
+from kallos.evaluation.metrics import Metrics
 from kallos.models.convmae.decoder import Decoder, to_patches, to_pixels
-from kallos.origin import Origin
-from kallos.preprocessing import Preprocessing
-from kallos.rows import Rows, count
 from kallos.settings import Settings, TrainSettings
-from kallos.task import Task
+from kallos.tasks.context import Origin
+from kallos.tasks.task import Task
 
 # Runs that trained at different ratios are measured at one, or the lowest would always win.
 _MEASURED_MASK_RATIO = 0.75

@@ -8,9 +8,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from kallos.encoders.text import text_encoder
-from kallos.fusion import FusionSettings, FusionTask
-from kallos.origin import Origin
-from kallos.scoring import rating_head
+from kallos.models.fusion import FusionSettings, FusionTask
+from kallos.tasks.context import Origin
+from kallos.tasks.scorer import rating_head
 
 # The root has no gradient at zero.
 _EPSILON = 1e-4

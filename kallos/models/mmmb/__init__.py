@@ -12,9 +12,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from kallos.encoders.text import Bert
-from kallos.fusion import FusionSettings, FusionTask
-from kallos.origin import Origin
-from kallos.scoring import rating_head
+from kallos.models.fusion import FusionSettings, FusionTask
+from kallos.tasks.context import Origin
+from kallos.tasks.scorer import rating_head
 
 IMAGE_SEGMENT, TEXT_SEGMENT = 0, 1
 

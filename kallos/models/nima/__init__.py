@@ -7,12 +7,12 @@ from PIL import Image, ImageOps
 from pydantic import Field
 from torch import Tensor, nn
 
+from kallos.data.preprocessing import Preprocessing
+from kallos.data.rows import Rows, stable_fractions
 from kallos.encoders.image import image_encoder
-from kallos.origin import Origin
-from kallos.preprocessing import Preprocessing
-from kallos.rows import Rows, stable_fractions
-from kallos.scoring import ScoringTask, rating_head
 from kallos.settings import Settings, TrainSettings
+from kallos.tasks.context import Origin
+from kallos.tasks.scorer import ScoringTask, rating_head
 
 
 class NimaSettings(Settings):

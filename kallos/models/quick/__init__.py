@@ -9,19 +9,19 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from kallos.calibration import conformal_margins
+from kallos.data.preprocessing import Preprocessing
+from kallos.data.rows import Rows, concatenate
 from kallos.encoders.image import Encoding, ImageEncoder, image_encoder
 from kallos.errors import Refusal
-from kallos.losses import masked_mse
-from kallos.metrics import Metrics
+from kallos.evaluation.calibration import conformal_margins
+from kallos.evaluation.metrics import Metrics
 from kallos.models.quick import ridge
 from kallos.models.quick.votes import VoteCoding, typical_histograms
-from kallos.origin import Origin
-from kallos.preprocessing import Preprocessing
-from kallos.rows import Rows, concatenate
-from kallos.scoring import NO_TEXT, ScoringTask
 from kallos.settings import Settings
-from kallos.task import Precomputed, Task
+from kallos.tasks.context import Origin
+from kallos.tasks.losses import masked_mse
+from kallos.tasks.scorer import NO_TEXT, ScoringTask
+from kallos.tasks.task import Precomputed, Task
 
 
 class QuickSettings(Settings):

@@ -6,7 +6,7 @@ predicts the mean, and how the histogram departs from the one that is typical of
 
 import numpy as np
 
-from kallos.rows import Rows
+from kallos.data.rows import Rows
 
 _MOST_BANDS = 20
 _FEWEST_ROWS_A_BAND = 10

@@ -4,14 +4,14 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from kallos.calibration import conformal_margins
-from kallos.comments import CleaningSettings, fit_cleaning
+from kallos.data.comments import CleaningSettings, fit_cleaning
+from kallos.data.preprocessing import Preprocessing
+from kallos.data.rows import Rows, take
 from kallos.encoders.text import text_encoder
-from kallos.origin import Origin
-from kallos.preprocessing import Preprocessing
-from kallos.rows import Rows, take
-from kallos.scoring import GIVEN, NO_TEXT, ScoringTask, rating_head
+from kallos.evaluation.calibration import conformal_margins
 from kallos.settings import Settings
+from kallos.tasks.context import Origin
+from kallos.tasks.scorer import GIVEN, NO_TEXT, ScoringTask, rating_head
 
 
 class TextSettings(Settings):

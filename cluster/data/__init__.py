@@ -1,0 +1,1 @@
+"""Data in storage: the data set format, the feature cache, and image files."""

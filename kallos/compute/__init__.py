@@ -1,0 +1,1 @@
+"""How a task runs: devices, precision, the optimiser step, inference and ONNX."""

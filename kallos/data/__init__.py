@@ -1,0 +1,1 @@
+"""What models read: images, comments and ratings, and the rows that hold them. No torch."""

@@ -1,0 +1,40 @@
+"""The one path from a file and its comments to what a model sees. It needs no torch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from kallos.data.comments import Cleaning
+from kallos.data.images import square_pixels
+from kallos.errors import Refusal
+
+# Raise it when the same file would give other pixels: cached features are keyed by it.
+VERSION = 1
+
+
+class Preprocessing(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    # The side of each square of pixels that the model reads, by column.
+    image_sizes: dict[str, int] = {}
+    # None for a model that reads no comments.
+    cleaning: Cleaning | None = None
+
+    def row(self, image: bytes | None, comments: Sequence[str] = ()) -> dict[str, Any]:
+        row: dict[str, Any] = {}
+        if self.image_sizes:
+            if image is None:
+                raise Refusal("this model needs an image")
+            squares = {size: square_pixels(image, size) for size in set(self.image_sizes.values())}
+            row |= {name: squares[size] for name, size in self.image_sizes.items()}
+        if self.cleaning:
+            row["comments"] = "\n".join(self.cleaning.apply(comments))
+        return row
+
+    def request(self, image: bytes | None, comments: Sequence[str] = ()) -> dict[str, Any]:
+        """A caller's row, which unlike a data set's must give the model something to read."""
+        row = self.row(image, comments)
+        if not self.image_sizes and not row["comments"]:
+            raise Refusal("this model reads only comments, and no usable comment was given")
+        return row

@@ -1,0 +1,63 @@
+"""What places a score: the training ratings it is ranked among, and its conformal interval."""
+
+import math
+
+import numpy as np
+from pydantic import BaseModel
+
+from kallos.data.rows import Rows
+
+COVERAGE = 0.9
+FEWEST_ROWS_TO_CALIBRATE = 20
+_MOST_QUANTILES = 1001
+
+
+class RatingSummary(BaseModel):
+    """The training ratings, one entry an attribute."""
+
+    means: list[float]
+    spreads: list[float]
+    medians: list[float]
+    distribution: list[float] | None
+    # As `with_overall` lays them out: each attribute, then their mean.
+    quantiles: list[list[float]]
+
+    @classmethod
+    def of(cls, rows: Rows) -> "RatingSummary":
+        scores = rows["scores"]
+        overall = np.nanmean(scores, axis=1, keepdims=True)
+        rated = [column[~np.isnan(column)] for column in np.hstack([scores, overall]).T]
+        return cls(
+            means=np.nanmean(scores, axis=0).tolist(),
+            spreads=np.nanstd(scores, axis=0).tolist(),
+            medians=np.nanmedian(scores, axis=0).tolist(),
+            distribution=rows["distribution"].mean(0).tolist() if "distribution" in rows else None,
+            quantiles=[
+                np.quantile(column, np.linspace(0, 1, min(len(column), _MOST_QUANTILES))).tolist()
+                for column in rated
+            ],
+        )
+
+    @property
+    def seen_range(self) -> tuple[float, float]:
+        return min(q[0] for q in self.quantiles), max(q[-1] for q in self.quantiles)
+
+    def percentile(self, column: int, score: float) -> float:
+        """The share of training ratings below the score, with ties counted as half."""
+        quantiles = np.array(self.quantiles[column])
+        return float(50 * (np.mean(quantiles < score) + np.mean(quantiles <= score)))
+
+
+def with_overall(scores: np.ndarray) -> np.ndarray:
+    """Scores [B, A] with their mean as a last column, NaN where an attribute is unrated."""
+    return np.hstack([scores, scores.mean(axis=1, keepdims=True)])
+
+
+def conformal_margins(predicted: np.ndarray, true: np.ndarray) -> list[float | None]:
+    """Half-widths of split-conformal intervals for `with_overall`'s columns."""
+    margins: list[float | None] = []
+    for misses in np.abs(with_overall(predicted) - with_overall(true)).T:
+        misses = np.sort(misses[~np.isnan(misses)])
+        rank = math.ceil((len(misses) + 1) * COVERAGE)
+        margins.append(float(misses[rank - 1]) if len(misses) >= FEWEST_ROWS_TO_CALIBRATE else None)
+    return margins

@@ -1,0 +1,119 @@
+"""Figures of agreement between predictions and ratings, each computed once over all rows."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kallos.data.rows import Rows, count, take
+
+# Numbers by name. A value may itself be a table of numbers, as `attributes` is.
+Metrics = dict[str, Any]
+
+BOOTSTRAP_SAMPLES = 1000
+_FEWEST_GROUPS_TO_RESAMPLE = 10
+
+
+def higher_is_better(metric: str) -> bool:
+    return metric in ("accuracy", "srcc", "plcc", "bleu4", "distinct")
+
+
+def improves(metric: str, new: float, old: float | None) -> bool:
+    """An undefined figure, such as the SRCC of a constant, never beats a defined one."""
+    if old is None or math.isnan(old):
+        return old is None or not math.isnan(new)
+    return new > old if higher_is_better(metric) else new < old
+
+
+def plcc(predicted: np.ndarray, true: np.ndarray) -> float:
+    if len(true) < 2 or np.ptp(predicted) == 0 or np.ptp(true) == 0:
+        return math.nan
+    return float(np.corrcoef(predicted, true)[0, 1])
+
+
+def srcc(predicted: np.ndarray, true: np.ndarray) -> float:
+    return plcc(_ranks(predicted), _ranks(true))
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Ties share their mean rank."""
+    _, position, ties = np.unique(values, return_inverse=True, return_counts=True)
+    return (ties.cumsum() - (ties - 1) / 2)[position]
+
+
+def emd(predicted: np.ndarray, true: np.ndarray) -> float:
+    """MMMB equation 18 with r = 1, per image over distributions [N, K], then averaged."""
+    return float(np.abs(np.cumsum(predicted - true, axis=1)).mean())
+
+
+def score_metrics(predicted: np.ndarray, true: np.ndarray, threshold: float) -> Metrics:
+    """MMMB equations 19 to 23 for one column of scores. Unrated rows (NaN) are left out."""
+    rated = ~np.isnan(true)
+    predicted, true = predicted[rated].astype(float), true[rated].astype(float)
+    if not rated.any():
+        return dict.fromkeys(("accuracy", "srcc", "plcc", "mae", "rmse", "mse"), math.nan)
+    mse = float(np.mean((predicted - true) ** 2))
+    return {
+        "accuracy": float(np.mean(is_good(predicted, threshold) == is_good(true, threshold))),
+        "srcc": srcc(predicted, true),
+        "plcc": plcc(predicted, true),
+        "mae": float(np.mean(np.abs(predicted - true))),
+        "rmse": math.sqrt(mse),
+        "mse": mse,
+    }
+
+
+def is_good(scores: np.ndarray, threshold: float) -> np.ndarray:
+    # Votes that average exactly 5 can come out a rounding error above it.
+    return scores > threshold + 1e-9
+
+
+def mean_of(tables: list[Metrics]) -> Metrics:
+    """Each figure's mean over the tables in which it is defined."""
+    means = {}
+    for name in tables[0]:
+        defined = [table[name] for table in tables if not math.isnan(table[name])]
+        means[name] = sum(defined) / len(defined) if defined else math.nan
+    return means
+
+
+def flatten(metrics: Metrics, prefix: str = "") -> dict[str, float]:
+    flat: dict[str, Any] = {}
+    for name, value in metrics.items():
+        nested = isinstance(value, dict)
+        flat |= flatten(value, f"{prefix}{name}/") if nested else {f"{prefix}{name}": value}
+    return flat
+
+
+def bootstrap_intervals(measure: Callable[[Rows], Metrics], rows: Rows) -> Metrics:
+    """95% percentile intervals, shaped like the metrics. Rows of a group are drawn together."""
+    _, unit = np.unique(rows["group"], return_inverse=True)
+    if unit.max() + 1 < _FEWEST_GROUPS_TO_RESAMPLE:
+        unit = np.arange(count(rows))
+    units = int(unit.max()) + 1
+    generator = np.random.default_rng(0)
+    samples = []
+    for _ in range(BOOTSTRAP_SAMPLES):
+        times_drawn = np.bincount(generator.integers(units, size=units), minlength=units)
+        samples.append(measure(take(rows, np.repeat(np.arange(len(unit)), times_drawn[unit]))))
+    return _central_range(samples)
+
+
+def _central_range(samples: list[Any]) -> Any:
+    if isinstance(samples[0], dict):
+        return {name: _central_range([sample[name] for sample in samples]) for name in samples[0]}
+    defined = [value for value in samples if not math.isnan(value)]
+    return np.percentile(defined, [2.5, 97.5]).tolist() if defined else [math.nan, math.nan]
+
+
+def rater_agreement(ratings: list[list[float]]) -> float:
+    """ICC(1,k) of Shrout and Fleiss: how reliable the mean of an image's ratings is."""
+    repeated = [np.array(image) for image in ratings if len(image) > 1]
+    if len(repeated) < 2:
+        return math.nan
+    sizes = np.array([len(image) for image in repeated])
+    means = np.array([image.mean() for image in repeated])
+    between = np.sum(sizes * (means - np.average(means, weights=sizes)) ** 2) / (len(sizes) - 1)
+    within = sum(image.var() * len(image) for image in repeated) / np.sum(sizes - 1)
+    return float(1 - within / between) if between > 0 else math.nan

@@ -1,0 +1,153 @@
+"""What the scorers of an image and its comments share: above all, rows that have no comment."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+
+from kallos import bundle
+from kallos.data.comments import CleaningSettings, fit_cleaning
+from kallos.data.preprocessing import Preprocessing
+from kallos.data.rows import Rows, count, stable_fractions, take
+from kallos.encoders.image import ImageEncoder, image_encoder
+from kallos.encoders.text import TextEncoder
+from kallos.evaluation.calibration import conformal_margins
+from kallos.evaluation.metrics import Metrics
+from kallos.models.captioner import Captioner, Captions
+from kallos.settings import Settings, TrainSettings
+from kallos.tasks.context import Origin
+from kallos.tasks.scorer import GENERATED, GIVEN, NO_TEXT, ScoringTask
+from kallos.tasks.task import Precomputed
+
+_HIDDEN = "hidden_"
+
+
+class FusionSettings(Settings):
+    encoder: str = "timm/resnet50.a1_in1k"
+    pretrained: bool = True
+    # A frozen encoder runs once an image, and its output is kept.
+    freeze_encoder: bool = False
+    image_size: int = Field(224, ge=32)
+    text_encoder: str = "google-bert/bert-base-uncased"
+    max_tokens: int = Field(512, ge=4)
+    dropout: float = Field(0.1, ge=0, lt=1)
+    cleaning: CleaningSettings = CleaningSettings()
+    # A registered captioner, which the bundle will carry.
+    captioner: str | None = None
+    # What stands in for missing comments. By default `reconstruct` if there is a captioner.
+    missing_text: Literal["empty", "reconstruct"] | None = None
+
+    @model_validator(mode="after")
+    def _check_captioner(self) -> Self:
+        if self.missing_text == "reconstruct" and not self.captioner:
+            raise ValueError("missing_text=reconstruct needs model.captioner")
+        return self
+
+
+class _FrozenCells(Precomputed):
+    def __init__(self, encoder: ImageEncoder, cells: tuple[int, int]) -> None:
+        super().__init__("cells", encoder, encoder.size, (encoder.description, cells))
+        self.cells = cells
+
+    def compute(self, pixels: Tensor) -> np.ndarray:
+        return _pooled(self.network(pixels).grid, self.cells).cpu().numpy()
+
+
+def _pooled(grid: Tensor, cells: tuple[int, int]) -> Tensor:
+    """MMMB equation 1: a map [B, C, H, W] as N vectors [B, N, C], row by row."""
+    return nn.functional.adaptive_avg_pool2d(grid, cells).flatten(2).transpose(1, 2)
+
+
+class FusionTask(ScoringTask):
+    text: TextEncoder
+
+    def __init__(self, settings: FusionSettings, origin: Origin, cells: tuple[int, int]) -> None:
+        super().__init__(settings, origin)
+        self.cleaning = fit_cleaning(origin, settings.cleaning)
+        self.cells = cells
+        self.encoder = image_encoder(
+            origin, settings.encoder, settings.image_size, settings.pretrained
+        )
+        if settings.freeze_encoder:
+            self.precomputed.append(_FrozenCells(self.encoder, cells))
+        self.reconstructs = bool(settings.captioner) and settings.missing_text != "empty"
+        if settings.captioner and self.reconstructs:
+            captioner = bundle.carry_part(origin, "captioner", settings.captioner, "captioner")
+            assert isinstance(captioner, Captioner)
+            self.captioner = captioner
+            self.precomputed.append(Captions(captioner))
+        sizes = {} if settings.freeze_encoder else {"pixels": settings.image_size}
+        sizes |= {column.input_name: column.image_size for column in self.precomputed}
+        self.preprocessing = Preprocessing(image_sizes=sizes, cleaning=self.cleaning)
+
+    @abstractmethod
+    def fuse(self, cells: Tensor, texts: Sequence[str]) -> Tensor:
+        """The head's outputs [B, target.width], from the image's vectors [B, N, C]."""
+
+    def rate(self, rows: Rows) -> Tensor:
+        return self._rate(self._see(rows), rows)
+
+    def trace(self, pixels: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+        encoding = self.encoder(pixels)
+        return encoding.inner, self.scores_of(self._rate(_pooled(encoding.grid, self.cells), rows))
+
+    def predict(self, rows: Rows) -> Rows:
+        predicted = super().predict(rows)
+        predicted["text"] = np.where(rows["comments"] != "", GIVEN, self._state_without_comments)
+        if self.reconstructs:
+            predicted["generated_comment"] = np.where(rows["comments"] != "", "", rows["caption"])
+        return predicted
+
+    def assess(self, rows: Rows) -> Rows:
+        cells = self._see(rows)
+        as_given, hidden = (
+            self.as_prediction(self._rate(cells, version).double().cpu().numpy())
+            for version in (rows, _hide(rows, np.ones(count(rows), dtype=bool)))
+        )
+        assessed = as_given | {_HIDDEN + name: values for name, values in hidden.items()}
+        return assessed | self.truth(rows) | {"has_comments": rows["comments"] != ""}
+
+    def measure(self, assessed: Rows) -> Metrics:
+        hidden = super().measure(_without_comments(assessed))
+        return super().measure(assessed) | {"without_comments": hidden}
+
+    def conclude(self, assessed: Rows) -> None:
+        for state, rows in (
+            (GIVEN, take(assessed, assessed["has_comments"])),
+            (self._state_without_comments, _without_comments(assessed)),
+        ):
+            self.margins[state] = conformal_margins(rows["predicted_scores"], rows["scores"])
+
+    def augment(self, rows: Rows, settings: TrainSettings) -> Rows:
+        return _hide(rows, stable_fractions(rows["seed"], "text") < settings.text_dropout)
+
+    def encoder_parameters(self) -> Iterable[nn.Parameter]:
+        return self.encoder.parameters()
+
+    @property
+    def _state_without_comments(self) -> str:
+        return GENERATED if self.reconstructs else NO_TEXT
+
+    def _see(self, rows: Rows) -> Tensor:
+        if self.settings.freeze_encoder:
+            return self.tensor(rows["cells"])
+        return _pooled(self.encoder(self.tensor(rows["pixels"])).grid, self.cells)
+
+    def _texts(self, rows: Rows) -> list[str]:
+        stand_in = rows["caption"] if self.reconstructs else ""
+        return np.where(rows["comments"] != "", rows["comments"], stand_in).tolist()
+
+    def _rate(self, cells: Tensor, rows: Rows) -> Tensor:
+        return self.rating_scale(self.fuse(cells, self._texts(rows)))
+
+
+def _hide(rows: Rows, hidden: np.ndarray) -> Rows:
+    return rows | {"comments": np.where(hidden, "", rows["comments"])}
+
+
+def _without_comments(assessed: Rows) -> Rows:
+    names = (name for name in assessed if name.startswith(_HIDDEN))
+    return assessed | {name.removeprefix(_HIDDEN): assessed[name] for name in names}

@@ -1,0 +1,92 @@
+"""Commands that use models."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from cluster.console import results, say
+from cluster.storage import Location
+from pipelines.cli import options as o
+from pipelines.cli.printing import print_lines, stay_up
+
+_PATHS_HELP = "Images, folders or s3:// prefixes."
+Comments = Annotated[list[str] | None, Option("--comment", help="A comment. Repeatable.")]
+
+
+def demo(exit_when_done: o.Exit = False) -> None:
+    """Train, evaluate and serve tiny models on synthetic data."""
+    from pipelines.jobs import demo as job
+
+    with job.demo():
+        if not exit_when_done:
+            stay_up()
+
+
+def score(
+    model: o.Model,
+    paths: Annotated[list[str] | None, Argument(help=_PATHS_HELP)] = None,
+    comments: Comments = None,
+    out: Annotated[str | None, Option(help="A .csv, .parquet or .jsonl file. Resumes.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Score images."""
+    from pipelines.jobs import score as job
+    from pipelines.output.score_table import OUTPUT_ENDINGS
+
+    if out is None:
+        print_lines(job.score(model, paths or (), comments or ()), as_json)
+        return
+    destination = o.output_file(out, "--out", *OUTPUT_ENDINGS)
+    lines = job.score_to_file(model, paths or (), comments or (), destination)
+    say(f"The scores are in {destination}")
+    print_lines(lines, as_json, quiet=True)
+
+
+def caption(
+    model: o.Model,
+    paths: Annotated[list[str], Argument(help=_PATHS_HELP)],
+    beam: Annotated[int | None, Option(min=1, max=100, help="Beam width. 1 is greedy.")] = None,
+    attention: Annotated[
+        str | None, Option(metavar="FOLDER", help="Draw where it looked for each word.")
+    ] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Write a comment for each image."""
+    from pipelines.jobs import describe
+
+    if folder := Location.of(attention) if attention else None:
+        folder.check_writable()
+    print_lines(describe.caption(model, paths, beam, folder), as_json)
+
+
+def explain(
+    model: o.Model,
+    image: str,
+    out: Annotated[str, Option(metavar="FILE.png")],
+    attribute: Annotated[str | None, Option(help="By default, the overall score.")] = None,
+    comments: Comments = None,
+) -> None:
+    """Draw a heat map of the regions that raise an image's score."""
+    from pipelines.jobs import describe
+
+    destination = o.output_file(out, "--out", ".png")
+    describe.explain(model, image, destination, attribute, comments or ())
+    say(f"The heat map is in {destination}")
+
+
+def serve(
+    models: Annotated[list[str], Argument(help="NAME, NAME@alias, NAME/3 or bundle folders.")],
+    host: str = "127.0.0.1",
+    port: o.Port = 8000,
+    assignments: o.Assignments = None,
+) -> None:
+    """Serve models over HTTP."""
+    from kallos.config import parse_assignments, validated
+    from pipelines.jobs import serve as job
+    from serving.options import ServeOptions
+
+    values = parse_assignments(assignments or ()) | {"models": models}
+    options = validated(ServeOptions, values, "serve")
+    with job.serving(options, host, port) as address:
+        results.print(f"Serving at {address}")
+        stay_up()

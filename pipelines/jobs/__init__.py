@@ -1,0 +1,1 @@
+"""One file for each job that a command or a pipeline step runs."""

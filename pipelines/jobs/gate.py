@@ -1,0 +1,81 @@
+"""The champion gate: a new version takes the alias only by beating its holder on fair rows."""
+
+from cluster import registry, tracking
+from cluster.console import say
+from cluster.data.dataset import DataSet
+from kallos import bundle
+from kallos.errors import Refusal
+from kallos.evaluation.metrics import improves
+from pipelines.jobs.evaluate import assess_rows
+from pipelines.output.tables import number
+from training.preparation import check_inputs
+
+FEWEST_ROWS = 20
+# Rounding differs a little between batches and devices.
+_TIE = 1e-6
+_VERDICT = "gate"
+
+
+def judge(version: registry.Version, dataset: DataSet) -> str:
+    """Returns what was decided, and why."""
+    run = tracking.Run(version.run_id)
+    # A run is judged once, or running it again could undo a roll-back.
+    if (verdict := run.tags().get(_VERDICT)) is None:
+        wins, verdict = _compare(version, dataset, run)
+        if wins:
+            registry.crown(version)
+        run.set_tags({_VERDICT: verdict})
+    say(verdict)
+    return verdict
+
+
+def promote(name: str, version_number: int) -> str:
+    registry.check_name(name)
+    version = registry.resolve(f"{name}/{version_number}")
+    bundle.read_card(version.bundle())
+    before = registry.champion_of(name)
+    registry.crown(version)
+    return f"{version} is the champion" + (f", in place of {before}." if before else ".")
+
+
+def _compare(version: registry.Version, dataset: DataSet, run: tracking.Run) -> tuple[bool, str]:
+    champion = registry.champion_of(version.name)
+    if champion in (None, version):
+        return True, f"{version} is the champion, as there was none."
+    assert champion is not None
+    try:
+        metric, rows, old, new = _measure_both(champion, version, dataset)
+    except Refusal as reason:
+        override = f"kallos promote {version.name} {version.number}"
+        return False, f"{champion} stays champion. {reason} To override: {override}"
+    run.log_metrics({_VERDICT: {"rows": rows, f"champion_{metric}": old, f"new_{metric}": new}})
+    figures = (
+        f"On {rows} val rows that neither trained on, {metric} is {number(new)} for {version} "
+        f"and {number(old)} for {champion}."
+    )
+    if abs(new - old) <= _TIE:
+        return False, f"{champion} stays champion on a tie. {figures}"
+    if improves(metric, new, old):
+        return True, f"{version} is the new champion. {figures}"
+    return False, f"{champion} stays champion. {figures}"
+
+
+def _measure_both(
+    champion: registry.Version, challenger: registry.Version, dataset: DataSet
+) -> tuple[str, int, float, float]:
+    folders = [champion.bundle(), challenger.bundle()]
+    old, new = map(bundle.load_task, folders)
+    if old.yardstick != new.yardstick:
+        raise Refusal(f"It is for {old.yardstick}, and {challenger} is for {new.yardstick}.")
+    check_inputs(old, dataset, "It")
+    seen = bundle.read_seen(folders[0]) | bundle.read_seen(folders[1])
+    # For a model that learns from pixels alone, having seen them is having trained on them.
+    trained_on = seen.rated if new.learns_from_people else seen.pixels_only
+    rows = dataset.select("val", without=trained_on)
+    if len(rows) < FEWEST_ROWS:
+        raise Refusal(
+            f"Only {len(rows)} val rows are new to both, and a comparison needs {FEWEST_ROWS}."
+        )
+    metric = new.selection_metric
+    old_value, new_value = (task.measure(assess_rows(task, rows))[metric] for task in (old, new))
+    return metric, len(rows), old_value, new_value

@@ -1,0 +1,65 @@
+"""The journal that lets a scoring job resume."""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from cluster import environment
+from cluster.data.image_files import Input
+from cluster.storage import Location
+from pipelines.output.score_table import Line
+
+_MOST_LINES_A_PART = 2048
+_MOST_SECONDS_A_PART = 20
+
+
+@dataclass(frozen=True)
+class Journal:
+    """Lines in storage, each under its file's address, size and time."""
+
+    folder: Location
+
+    @classmethod
+    def open(cls, out: Location, model_digest: str, comments: Sequence[str]) -> "Journal":
+        name = hashlib.sha256(repr((out.uri, model_digest, list(comments))).encode()).hexdigest()
+        (folder := environment.storage() / "scores" / name[:24]).check_writable()
+        return cls(folder)
+
+    def lacks(self, inputs: Sequence[Input]) -> list[Input]:
+        """A file that failed is tried again."""
+        done = {key for part in self._parts() for key, line in part if "error" not in line}
+        return [item for item in inputs if _key(item) not in done]
+
+    def record(self, inputs: Sequence[Input], lines: Iterable[Line]) -> None:
+        held: list[tuple[str, Line]] = []
+        last_written = time.monotonic()
+        try:
+            for item, line in zip(inputs, lines, strict=True):
+                held.append((_key(item), line))
+                overdue = time.monotonic() - last_written > _MOST_SECONDS_A_PART
+                if overdue or len(held) == _MOST_LINES_A_PART:
+                    self._write(held)
+                    held, last_written = [], time.monotonic()
+        finally:
+            if held:
+                self._write(held)
+
+    def lines(self, inputs: Sequence[Input]) -> Iterator[Line]:
+        """Each input's latest line, in the order in which they were scored."""
+        latest = dict.fromkeys(map(_key, inputs), -1)
+        for index, part in enumerate(self._parts()):
+            latest.update((key, index) for key, _ in part if key in latest)
+        for index, part in enumerate(self._parts()):
+            yield from (line for key, line in part if latest.get(key) == index)
+
+    def _parts(self) -> Iterator[list[tuple[str, Line]]]:
+        return (json.loads(f.read()) for f in self.folder.files() if f.name.endswith(".json"))
+
+    def _write(self, held: list[tuple[str, Line]]) -> None:
+        (self.folder / f"{time.time_ns()}.json").write(json.dumps(held).encode())
+
+
+def _key(item: Input) -> str:
+    return hashlib.sha256(repr((item.name, item.file.uri, item.stamp)).encode()).hexdigest()[:24]

@@ -1,0 +1,101 @@
+"""The serve job."""
+
+import contextlib
+import json
+import socket
+from collections.abc import Iterator
+
+from ray import serve
+from ray.experimental import internal_kv
+
+from cluster import environment, registry
+from cluster.console import say
+from cluster.ray_session import ray_session
+from kallos import bundle
+from kallos.errors import Refusal
+from serving import application
+from serving.access import is_loopback
+from serving.options import ServeOptions
+
+APPLICATION = "kallos"
+# In Ray's own store: the application's references, by the name that each is served under.
+_SERVED = "kallos/served"
+
+
+def deploy(options: ServeOptions, host: str, port: int) -> str:
+    """Serve these beside any that the cluster serves already. Returns the address once every
+    model answers. Needs Ray, and outlives the caller."""
+    served = {}
+    if APPLICATION in serve.status().applications:
+        served = json.loads(internal_kv._internal_kv_get(_SERVED) or "{}")
+    for name in map(_served_as, options.models):
+        served.pop(name, None)
+    models = [*served.values(), *options.models]
+    say(f"Loading {', '.join(models)}")
+    built = application.build(options.model_dump() | {"models": models})
+    serve.start(http_options={"host": host, "port": port})
+    # Serve keeps the address that it was first started on.
+    listening = serve.context._get_global_client().http_config
+    check_host(listening.host)
+    try:
+        serve.run(built, name=APPLICATION)
+    except RuntimeError as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise Refusal(f"The models could not be served: {cause}") from error
+    by_name = json.dumps({_served_as(model): model for model in models})
+    internal_kv._internal_kv_put(_SERVED, by_name, overwrite=True)
+    host = f"[{listening.host}]" if ":" in listening.host else listening.host
+    return f"http://{host}:{listening.port}"
+
+
+@contextlib.contextmanager
+def serving(options: ServeOptions, host: str, port: int) -> Iterator[str]:
+    """Up while the block runs."""
+    check_address(host, port)
+    for model in options.models:
+        registry.bundle_of(model)
+    with ray_session():
+        if APPLICATION in serve.status().applications:
+            raise Refusal(
+                "This cluster already serves Kallos models, which would stop when this command "
+                "does. Add to them with a pipeline's serve step."
+            )
+        try:
+            yield deploy(options, host, port)
+        finally:
+            serve.delete(APPLICATION)
+            if not serve.status().applications:
+                serve.shutdown()
+
+
+def check_host(host: str) -> None:
+    if not is_loopback(host) and not environment.api_key():
+        raise Refusal(f"Serving on {host} reaches other machines, so it needs KALLOS_API_KEY.")
+
+
+def check_address(host: str, port: int) -> None:
+    check_host(host)
+    if environment.ray_address() is None:
+        check_port_is_free(host, port)
+
+
+def check_port_is_free(host: str, port: int) -> None:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        raise Refusal(f"{host}:{port} cannot be used ({error.strerror}). Choose --port.") from None
+
+
+def free_port(preferred: int = 0) -> int:
+    try:
+        with socket.create_server(("127.0.0.1", preferred)) as listener:
+            return listener.getsockname()[1]
+    except OSError:
+        return free_port()
+
+
+def _served_as(model: str) -> str:
+    if registry.is_folder_reference(model):
+        return bundle.read_card(registry.bundle_of(model)).name
+    return registry.resolve(model).name

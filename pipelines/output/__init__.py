@@ -1,0 +1,1 @@
+"""What jobs write for people: tables, reports and score files."""

@@ -1,0 +1,92 @@
+"""An evaluation as one HTML file that needs nothing else."""
+
+import base64
+import io
+import re
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from cluster.data.dataset import Selection
+from cluster.storage import Location
+from kallos.data import images
+from kallos.data.rows import Rows
+from kallos.tasks.scorer import ScoringTask
+from kallos.visuals import plots
+from pipelines.jobs.evaluate import Evaluation
+from pipelines.output import overwriting, tables
+
+_EXAMPLES = 8
+_THUMBNAIL = 220
+_SIGNATURE = re.compile(rb"<!doctype html>.*: evaluation</title>", re.DOTALL)
+
+
+def check_report_file(file: Location) -> None:
+    overwriting.check_is_ours(file, _SIGNATURE, "a report")
+
+
+def write_report(evaluation: Evaluation, file: Location) -> None:
+    check_report_file(file)
+    file.write(render_report(evaluation))
+
+
+def render_report(evaluation: Evaluation) -> bytes:
+    task, assessed = evaluation.task, evaluation.assessed
+    charts, galleries = {}, {}
+    if isinstance(task, ScoringTask):
+        charts = plots.of_scores(assessed, task.target.names)
+        galleries = _galleries(assessed, evaluation.selection)
+    template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
+    page = jinja2.Template(template, autoescape=True).render(
+        summary=evaluation.summary,
+        headline=tables.headline(evaluation.summary),
+        tables=tables.of_evaluation(evaluation.summary),
+        charts={name.replace("_", " "): _embedded(chart, "png") for name, chart in charts.items()},
+        galleries=galleries,
+    )
+    return page.encode()
+
+
+def _galleries(assessed: Rows, selection: Selection) -> dict[str, list[dict[str, Any]]]:
+    """With several attributes, a row stands for the mean of those that it is rated on."""
+    true = np.ma.masked_invalid(assessed["scores"])
+    predicted = np.ma.masked_array(assessed["predicted_scores"], true.mask)
+    score, miss = predicted.mean(axis=1), np.abs(predicted - true).mean(axis=1)
+    orders = {"Scored best": -score, "Scored worst": score, "Largest misses": -miss}
+    chosen = {title: key.argsort()[: min(_EXAMPLES, key.count())] for title, key in orders.items()}
+    shown = _look_up(selection, set(np.concatenate(list(chosen.values())).tolist()))
+    return {
+        title: [shown[i] | {"predicted": score[i], "true": true[i].mean()} for i in positions]
+        for title, positions in chosen.items()
+    }
+
+
+def _look_up(selection: Selection, positions: set[int]) -> dict[int, dict[str, Any]]:
+    """Rows are assessed in the order in which the selection holds them."""
+    shown, start = {}, 0
+    for piece in selection.pieces:
+        wanted = positions.intersection(range(start, start + len(piece.indices)))
+        table = piece.table(["id", "image", "comments"]) if wanted else None
+        for position in wanted:
+            row = table.slice(position - start, 1).to_pylist()[0]  # type: ignore[union-attr]
+            thumbnail = row["image"] and _thumbnail(row["image"])
+            shown[position] = {"id": row["id"], "image": thumbnail, "comments": row["comments"]}
+        start += len(piece.indices)
+    return shown
+
+
+def _thumbnail(data: bytes) -> str:
+    picture = images.decode(data, at_least=_THUMBNAIL)
+    picture.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    # A JPEG's comment would otherwise travel with a report that is passed around.
+    picture.info.clear()
+    return _embedded(picture, "jpeg")
+
+
+def _embedded(picture: Image.Image, kind: str) -> str:
+    file = io.BytesIO()
+    picture.save(file, kind)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"

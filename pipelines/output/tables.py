@@ -1,0 +1,100 @@
+"""An evaluation's figures as tables of text, for the terminal and the report."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from kallos.evaluation.metrics import Metrics
+
+_LABELS = {
+    "accuracy": "Accuracy",
+    "mse_unit": "MSE on 0 to 1",
+    "bleu4": "BLEU-4",
+    "loss": "Loss",
+    "pixel_mse": "Pixel MSE",
+}
+_ATTRIBUTE_METRICS = ("srcc", "plcc", "mae", "mse", "mse_unit")
+
+
+@dataclass(frozen=True)
+class TextTable:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def headline(summary: dict[str, Any]) -> str:
+    model = "/".join(filter(None, (summary["model"], summary["version"])))
+    text = (
+        f"{model} on {summary['rows']} rows of {summary['split']}. "
+        f"{summary['seen_in_training']} rows seen in training were left out."
+    )
+    if summary["seen_in_pretraining"]:
+        text += f" {summary['seen_in_pretraining']} were seen, unrated, in pre-training."
+    for name, agreement in summary["rater_agreement"].items():
+        if "attributes" not in summary["metrics"]:
+            text += f" The raters' agreement on {name}, as ICC(1,k), is {agreement:.3f}."
+    return text
+
+
+def of_evaluation(summary: dict[str, Any]) -> list[TextTable]:
+    metrics, intervals = summary["metrics"], summary["intervals"]
+    found = [_overall("Metrics", metrics, intervals, summary["baseline"])]
+    if hidden := metrics.get("without_comments"):
+        title = "With every comment hidden"
+        found.append(_overall(title, hidden, intervals["without_comments"], summary["baseline"]))
+    if "attributes" in metrics:
+        found.append(_by_attribute(summary))
+    return found
+
+
+def of_trials(trials: list[dict[str, Any]], metric: str) -> TextTable:
+    keys = list(trials[0]["params"])
+    rows = [
+        [
+            str(trial["number"]),
+            trial["status"],
+            number(trial["metrics"].get(metric)),
+            *(f"{v:.3g}" if isinstance(v, float) else str(v) for v in trial["params"].values()),
+        ]
+        for trial in trials
+    ]
+    return TextTable("Trials, best first", ["Trial", "Status", label(metric), *keys], rows)
+
+
+def number(value: float | None) -> str:
+    return "–" if value is None or math.isnan(value) else f"{value:.4f}"
+
+
+def label(name: str) -> str:
+    return _LABELS.get(
+        name, name.upper() if len(name) <= 4 else name.replace("_", " ").capitalize()
+    )
+
+
+def _span(interval: list[float]) -> str:
+    return "–" if math.isnan(interval[0]) else f"{interval[0]:.3f} to {interval[1]:.3f}"
+
+
+def _overall(title: str, metrics: Metrics, intervals: Metrics, baseline: Metrics) -> TextTable:
+    rows = [
+        [label(name), number(value), _span(intervals[name]), number(baseline.get(name))]
+        for name, value in metrics.items()
+        if not isinstance(value, dict)
+    ]
+    return TextTable(title, ["Metric", "Model", "95% interval", "Constant baseline"], rows)
+
+
+def _by_attribute(summary: dict[str, Any]) -> TextTable:
+    agreement = summary["rater_agreement"]
+    header = ["Attribute", *map(label, _ATTRIBUTE_METRICS), "SRCC interval"]
+    rows = [
+        [
+            name,
+            *(number(measured.get(metric)) for metric in _ATTRIBUTE_METRICS),
+            _span(summary["intervals"]["attributes"][name]["srcc"]),
+            *([number(agreement.get(name))] if agreement else []),
+        ]
+        for name, measured in summary["metrics"]["attributes"].items()
+    ]
+    return TextTable("By attribute", header + (["Raters' ICC(1,k)"] if agreement else []), rows)

@@ -1,0 +1,1 @@
+"""Pipelines: their files, their steps, and running them."""

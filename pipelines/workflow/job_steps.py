@@ -1,0 +1,242 @@
+"""The jobs, as steps of a pipeline."""
+
+import hashlib
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from cluster import environment, registry
+from cluster.console import say
+from cluster.data.dataset import DataSet, is_data_set
+from cluster.storage import Location
+from kallos import bundle
+from kallos.config import beside_or_built_in, dotted
+from kallos.errors import Refusal
+from kallos.synthetic import expansion
+from pipelines.ingest import job as ingest
+from pipelines.ingest import shards
+from pipelines.ingest.listing import Format, IngestOptions, Listing
+from pipelines.ingest.synthetic import SYNTHETIC, synthetic_source
+from pipelines.jobs import evaluate, expand, score, serve, sweep, train
+from pipelines.output import tables
+from pipelines.output.report import check_report_file, write_report
+from pipelines.output.score_table import ScoreTable
+from pipelines.workflow.step import Context, Result, Step
+from serving.options import ServeOptions
+from training import recipe
+from training.sweeps import search_space
+
+
+def open_data(data: str) -> DataSet:
+    return ingest.opener(data, IngestOptions())()
+
+
+def _is_still_there(result: Result) -> bool:
+    location = Location.of(result["value"])
+    return (
+        is_data_set(location)
+        and DataSet.open(location).manifest.fingerprint == result["fingerprint"]
+    )
+
+
+def _as_result(summary: dict[str, Any]) -> Result:
+    return summary | {"value": summary["data_set"]}
+
+
+class IngestStep(Step):
+    source: str
+    # By default, a place in storage.
+    out: str | None = None
+    format: Format | None = None
+    images: str | None = None
+    target: tuple[str, ...] = ()
+    scale: tuple[float, float] | None = None
+    columns: dict[str, str] = Field(default_factory=dict)
+    encoding: str | None = None
+    sheet: str | None = None
+
+    def check(self, context: Context) -> None:
+        if not self.source.startswith((SYNTHETIC, "${")):
+            ingest.check_exists(Location.of(self.source))
+
+    def run(self, context: Context) -> Result:
+        made = self.source.startswith(SYNTHETIC)
+        source = Location.of(synthetic_source(self.source) if made else self.source)
+        if is_data_set(source):
+            return _as_result(ingest.summarise(DataSet.open(source)))
+        options = IngestOptions(**self.model_dump(exclude={"source", "out"}))
+        listing = ingest.list_source(source, options)
+
+        def work(run: str) -> Result:
+            if self.out is None:
+                return _as_result(ingest.summarise(ingest.keep_in_storage(listing)))
+            shards.check_destination(out := Location.of(self.out))
+            return _as_result(ingest.summarise(ingest.store(listing, out)))
+
+        return context.once(["ingest", self.out, _stamp(listing)], work, _is_still_there)
+
+
+def _stamp(listing: Listing) -> str:
+    """Changes when a rating, a comment or an image file does, without reading any image."""
+    stamps: dict[Location, str] = {}
+    for folder in {entry.image.parent for entry in listing.entries if entry.image}:
+        stamps |= folder.stamps()
+    digest = hashlib.sha256(repr((listing.target, listing.rejected)).encode())
+    for entry in listing.entries:
+        digest.update(repr((entry, entry.image and stamps.get(entry.image))).encode())
+    return digest.hexdigest()
+
+
+class ExpandStep(Step, expand.ExpandOptions):
+    out: str | None = None
+    real: str | None = None
+
+    def check(self, context: Context) -> None:
+        expansion.check_diffusers_is_installed()
+
+    def run(self, context: Context) -> Result:
+        options = expand.ExpandOptions(**self.model_dump(exclude={"out", "real"}))
+        real = open_data(self.real) if self.real else None
+
+        def work(run: str) -> Result:
+            out = Location.of(self.out) if self.out else environment.storage() / "generated" / run
+            return _as_result(expand.expand(options, out, (lambda: real) if real else None))
+
+        identity = ["expand", options.model_dump(), self.out, real and real.manifest.fingerprint]
+        return context.once(identity, work, _is_still_there)
+
+
+class _LearningStep(Step):
+    data: str
+    name: str
+    workers: int | None = Field(None, ge=1)
+    set: dict[str, Any] = Field(default_factory=dict)
+
+    def check(self, context: Context) -> None:
+        registry.check_name(self.name)
+
+    def values(self, context: Context, tuned: dict[str, Any]) -> dict[str, Any]:
+        pipeline = context.pipeline
+        layers = (pipeline.shared_settings, self.set, tuned, pipeline.forced_settings)
+        return {key: value for layer in layers for key, value in dotted(layer).items()}
+
+    def identity(self, dataset: DataSet) -> list[Any]:
+        manifest = dataset.manifest
+        return [self.name, self.workers, manifest.fingerprint, manifest.target]
+
+    def sized(self, name: str, context: Context) -> str:
+        """Under --tiny, a recipe's or sweep's twin. A file's twin lies beside it."""
+        if context.pipeline.tiny and not (path := Path(name)).stem.endswith("-tiny"):
+            name = str(path.with_stem(f"{path.stem}-tiny"))
+        return beside_or_built_in(name, context.pipeline.file)
+
+
+def _as_version(registered: dict[str, Any]) -> Result:
+    return registered | {"value": f"{registered['name']}/{registered['version']}"}
+
+
+class TrainStep(_LearningStep):
+    recipe: str = "quick"
+    # An earlier sweep step, whose best trial's settings are used.
+    tuned_by: str | None = None
+
+    def check(self, context: Context) -> None:
+        super().check(context)
+        self._recipe(context)
+
+    def run(self, context: Context) -> Result:
+        chosen, dataset = self._recipe(context), open_data(self.data)
+        return context.once(
+            ["train", chosen.resolved(), self.identity(dataset)],
+            lambda run: _as_version(
+                train.train(chosen, lambda: dataset, self.name, self.workers, run)
+            ),
+        )
+
+    def _recipe(self, context: Context) -> Any:
+        tuned = context.results.get(self.tuned_by, {}).get("params") if self.tuned_by else {}
+        if tuned is None:
+            raise Refusal(f"tuned_by: {self.tuned_by} is not an earlier sweep step.")
+        return recipe.load_recipe(self.sized(self.recipe, context), self.values(context, tuned))
+
+
+class SweepStep(_LearningStep):
+    sweep: str
+    trials: int | None = Field(None, ge=1)
+
+    def check(self, context: Context) -> None:
+        super().check(context)
+        self._plan(context)
+
+    def run(self, context: Context) -> Result:
+        plan, dataset = self._plan(context), open_data(self.data)
+
+        def work(run: str) -> Result:
+            swept = sweep.sweep(plan, lambda: dataset, self.name, self.workers, run)
+            return _as_version(swept) | {"params": swept["trials"][0]["params"]}
+
+        identity = ["sweep", plan.recipe.resolved(), plan.identity(), self.identity(dataset)]
+        return context.once(identity, work)
+
+    def _plan(self, context: Context) -> search_space.Sweep:
+        file = self.sized(self.sweep, context)
+        return search_space.load_sweep(file, self.values(context, {}), self.trials)
+
+
+class EvaluateStep(Step):
+    model: str
+    data: str
+    split: Literal["train", "val", "test", "all"] = "test"
+    missing_rate: float = Field(0, ge=0, le=1)
+    # An HTML file. By default, one in storage.
+    report: str | None = None
+
+    def check(self, context: Context) -> None:
+        if self.report:
+            check_report_file(Location.of(self.report))
+
+    def run(self, context: Context) -> Result:
+        dataset = open_data(self.data)
+
+        def work(run: str) -> Result:
+            found = evaluate.evaluate(self.model, lambda: dataset, self.split, self.missing_rate)
+            in_storage = environment.storage() / "reports" / f"{run}.html"
+            write_report(found, report := Location.of(self.report or in_storage.uri))
+            metric = found.task.selection_metric
+            figure = f"{tables.label(metric)} {tables.number(found.summary['metrics'][metric])}"
+            text = f"{tables.headline(found.summary)} {figure}. The report is in {report}"
+            return found.summary | {"value": report.uri, "text": text}
+
+        model = bundle.digest(registry.bundle_of(self.model))
+        asked = self.model_dump(exclude={"model", "data"})
+        identity = ["evaluate", model, dataset.manifest.fingerprint, asked]
+        return context.once(identity, work, lambda done: Location.of(done["value"]).is_file())
+
+
+class ScoreStep(Step):
+    model: str
+    paths: list[str] = Field(min_length=1)
+    out: str
+
+    def check(self, context: Context) -> None:
+        ScoreTable.open(Location.of(self.out))
+
+    def run(self, context: Context) -> Result:
+        lines = score.score_to_file(self.model, self.paths, (), out := Location.of(self.out))
+        if failed := sum("error" in line for line in lines):
+            say(f"{failed} images failed, and have an error in {out}")
+        return {"value": out.uri, "failed": failed}
+
+
+class ServeStep(Step, ServeOptions):
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=1, le=65535)
+
+    def check(self, context: Context) -> None:
+        serve.check_address(self.host, self.port)
+
+    def run(self, context: Context) -> Result:
+        options = ServeOptions(**self.model_dump(exclude={"host", "port"}))
+        address = serve.deploy(options, self.host, self.port)
+        return {"value": address, "text": f"Serving {', '.join(self.models)} at {address}"}

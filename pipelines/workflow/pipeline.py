@@ -1,0 +1,80 @@
+"""The pipeline job: check every step, then run them in order."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from cluster import capacity, environment, tracking
+from cluster.console import say
+from cluster.ray_session import ray_session
+from kallos.config import suggestion, validated
+from kallos.errors import Refusal
+from pipelines.workflow.job_steps import (
+    EvaluateStep,
+    ExpandStep,
+    IngestStep,
+    ScoreStep,
+    ServeStep,
+    SweepStep,
+    TrainStep,
+)
+from pipelines.workflow.paper_table import TableStep
+from pipelines.workflow.pipeline_file import Pipeline, filled_in
+from pipelines.workflow.step import Context, Result, Step
+
+_JOBS: dict[str, type[Step]] = {
+    "ingest": IngestStep,
+    "expand": ExpandStep,
+    "train": TrainStep,
+    "sweep": SweepStep,
+    "evaluate": EvaluateStep,
+    "score": ScoreStep,
+    "table": TableStep,
+    "serve": ServeStep,
+}
+
+
+@contextlib.contextmanager
+def running(pipeline: Pipeline, run: str) -> Iterator[tuple[dict[str, Result], bool]]:
+    """Yields each step's result, and whether it has started a server that stops with the block."""
+    steps = check(pipeline)
+    environment.storage().check_writable()
+    tracking.client()
+    workers = max(getattr(step, "workers", None) or 1 for step in steps)
+    sweeps = any(isinstance(step, SweepStep) for step in steps)
+    cpus = capacity.cpus_for_a_sweep(workers) if sweeps else workers + 1
+    with ray_session(cpus, dashboard=sweeps):
+        context = Context(pipeline, run, {})
+        for number, name in enumerate(pipeline.steps, 1):
+            say(f"Step {number}/{len(steps)}: {name}")
+            values = {earlier: result["value"] for earlier, result in context.results.items()}
+            with _blaming(name):
+                context.results[name] = _step(pipeline, name, values).run(context)
+        serves = any(isinstance(step, ServeStep) for step in steps)
+        yield context.results, serves and environment.ray_address() is None
+
+
+def check(pipeline: Pipeline) -> list[Step]:
+    """With stand-ins for what earlier steps will give."""
+    context, steps = Context(pipeline, "", {}), []
+    for name, (job, _) in pipeline.steps.items():
+        with _blaming(name):
+            steps.append(_step(pipeline, name, {n: f"${{{n}}}" for n in context.results}))
+            steps[-1].check(context)
+        context.results[name] = {"params": {}} if job == "sweep" else {}
+    return steps
+
+
+def _step(pipeline: Pipeline, name: str, earlier: Mapping[str, Any]) -> Step:
+    job, arguments = pipeline.steps[name]
+    if job not in _JOBS:
+        raise Refusal(f"There is no job {job}.{suggestion(job, list(_JOBS))}")
+    return validated(_JOBS[job], filled_in(arguments, {**pipeline.inputs, **earlier}), job)
+
+
+@contextlib.contextmanager
+def _blaming(step: str) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        raise Refusal(f"Step {step}: {refusal}") from refusal

@@ -1,0 +1,1 @@
+"""Searching settings on Ray Tune, and the built-in sweeps."""
