@@ -83,16 +83,16 @@ def score(name: str, hub: Path, size: int) -> str:
     _, task = untrained(name, hub)
     assert isinstance(task, ScoringTask)
     place(task.eval(), _GPU)
-    chance = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     request: Rows = {"comments": column(["word1 " * 97] * size)} | {
-        part: chance.integers(256, size=(size, side, side, 3), dtype=np.uint8)
+        part: rng.integers(256, size=(size, side, side, 3), dtype=np.uint8)
         for part, side in task.preprocessing.image_sizes.items()
     }
     requests = [{part: values[row] for part, values in request.items()} for row in range(size)]
     torch.cuda.reset_peak_memory_stats()
     with torch.no_grad():
         times = _timed(
-            [lambda: task.replies(task.predict(task.complete(requests)))] * (_WARM_UP + _ROUNDS)
+            [lambda: task.replies(task.predict(task.collate(requests)))] * (_WARM_UP + _ROUNDS)
         )
     return _line(f"Score with `{name}`", size, size / statistics.median(times[_WARM_UP:]), "–")
 

@@ -48,7 +48,7 @@ class _Stepper:
         self.optimiser = make_optimiser(task, settings)
 
     def __call__(self, rows: Rows) -> None:
-        optimise(self.task, self.task, self.optimiser, rows, self.settings, rate=1e-6)
+        optimise(self.task, self.task, self.optimiser, rows, self.settings, lr=1e-6)
 
 
 def train_mmmb(materials: Materials) -> Iterator[Figure]:

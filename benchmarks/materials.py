@@ -50,13 +50,13 @@ class Materials:
     @cached_property
     def comments(self) -> list[list[str]]:
         """Each photo's, already cleaned, so that the baselines read the same text."""
-        chance = np.random.default_rng(0)
+        rng = np.random.default_rng(0)
         if not self.comment_table:
-            lengths = chance.lognormal(3.9, 1, 2000).astype(int)
+            lengths = rng.lognormal(3.9, 1, 2000).astype(int)
             return [["the light falls well here"] * (1 + words // 5) for words in lengths]
         entries = list_source(Location.of(self.comment_table), IngestOptions()).entries
         cleaning = Cleaning(settings=CleaningSettings())
-        kept = (cleaning.apply(entries[i].comments) for i in chance.permutation(len(entries)))
+        kept = (cleaning.apply(entries[i].comments) for i in rng.permutation(len(entries)))
         return list(itertools.islice(filter(None, kept), 2000))
 
     def rated(self, comments: list[list[str]]) -> DataSet:

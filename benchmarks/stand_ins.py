@@ -12,7 +12,7 @@ from transformers import BertConfig, BertModel, BertTokenizer, SiglipVisionConfi
 from kallos.config import dotted
 from kallos.data.rows import Rows, column
 from kallos.data.targets import PAINTING_ATTRIBUTES, Target
-from kallos.tasks.context import Origin
+from kallos.tasks.context import BuildContext
 from kallos.tasks.task import Task, task_type
 from training.recipe import Recipe, load_recipe
 
@@ -53,27 +53,27 @@ def untrained(
     if recipe.task == "aacp":
         target = Target(kind="attributes", names=PAINTING_ATTRIBUTES)
     torch.manual_seed(0)
-    origin = Origin(is_new=True, training_set=_TrainingSet(target))
-    return recipe, task_type(recipe.task)(recipe.model, origin)
+    context = BuildContext(is_new=True, training_set=_TrainingSet(target))
+    return recipe, task_type(recipe.task)(recipe.model, context)
 
 
 def synthetic_rows(task: Task, count: int, seed: int, words: int = SHORT_COMMENTS) -> Rows:
     """With the precomputed columns. Each seed has other lengths of text, as each real batch has."""
-    chance = np.random.default_rng(seed)
-    rows: Rows = {name: chance.integers(2**62, size=count) for name in ("key", "group", "seed")}
+    rng = np.random.default_rng(seed)
+    rows: Rows = {name: rng.integers(2**62, size=count) for name in ("key", "group", "seed")}
     for name, side in task.preprocessing.image_sizes.items():
-        rows[name] = chance.integers(256, size=(count, side, side, 3), dtype=np.uint8)
+        rows[name] = rng.integers(256, size=(count, side, side, 3), dtype=np.uint8)
     if task.preprocessing.cleaning:
-        lengths = chance.lognormal(np.log(words), 1, count).clip(2, _MOST_WORDS).astype(int)
-        rows["comments"] = column([" ".join(chance.choice(_WORDS, n)) for n in lengths])
+        lengths = rng.lognormal(np.log(words), 1, count).clip(2, _MOST_WORDS).astype(int)
+        rows["comments"] = column([" ".join(rng.choice(_WORDS, n)) for n in lengths])
     for frozen in task.precomputed:
         rows[frozen.name] = frozen(rows.pop(frozen.input_name))
     target = getattr(task, "target", None)
-    return rows | (_ratings(target, count, chance) if target else {})
+    return rows | (_ratings(target, count, rng) if target else {})
 
 
-def _ratings(target: Target, count: int, chance: np.random.Generator) -> Rows:
-    return target.columns(chance.dirichlet(np.ones(target.width), count))
+def _ratings(target: Target, count: int, rng: np.random.Generator) -> Rows:
+    return target.columns(rng.dirichlet(np.ones(target.width), count))
 
 
 def _random_bert(folder: Path) -> str:

@@ -151,11 +151,11 @@ def register(folder: Path, run_id: str) -> Version:
         client.create_registered_model(card.name)
     source = f"{client.get_run(run_id).info.artifact_uri}/{_MODEL_FOLDER}"
     created = client.create_model_version(card.name, source, run_id, tags={"task": card.task})
-    stamp(version := Version.of(created), card)
+    write_version_number(version := Version.of(created), card)
     return version
 
 
-def stamp(version: Version, card: bundle.Card) -> None:
+def write_version_number(version: Version, card: bundle.Card) -> None:
     """Write the version's number into its stored bundle, so that any copy names it."""
     with tempfile.TemporaryDirectory() as scratch:
         card.model_copy(update={"version": version.number}).write(Path(scratch))

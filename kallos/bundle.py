@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from kallos.data.preprocessing import Preprocessing
 from kallos.errors import Refusal, check_format_version
-from kallos.tasks.context import Origin
+from kallos.tasks.context import BuildContext
 
 if TYPE_CHECKING:
     from kallos.tasks.task import Task
@@ -41,7 +41,7 @@ class Card(BaseModel):
 
 
 class Seen(BaseModel):
-    """The rows that a model or its parts trained on, as `marks`."""
+    """The rows that a model or its parts trained on, as `seen_keys`."""
 
     rated: set[str] = set()
     pixels_only: set[str] = set()
@@ -52,7 +52,7 @@ class Seen(BaseModel):
         )
 
 
-def marks(content_hash: str, dpchallenge_id: str | None) -> set[str]:
+def seen_keys(content_hash: str, dpchallenge_id: str | None) -> set[str]:
     """What a row is recognised by. AVA and DPC-Captions hold one photo as different files."""
     return {content_hash[:16]} | ({f"dpchallenge:{dpchallenge_id}"} if dpchallenge_id else set())
 
@@ -134,22 +134,22 @@ def load_task(folder: Path) -> Task:
     return task
 
 
-def open_part(origin: Origin, reference: str, family: str) -> Task:
+def load_submodel(context: BuildContext, reference: str, family: str) -> Task:
     """Another model that a new task builds on."""
-    part = load_task(origin.train.bundle_of(reference))
+    part = load_task(context.train.bundle_of(reference))
     if part.family != family:
         raise Refusal(f"{reference} is a {part.family} model, and a {family} is needed here.")
     return part
 
 
-def carry_part(origin: Origin, name: str, reference: str, family: str) -> Task:
+def carry_submodel(context: BuildContext, name: str, reference: str, family: str) -> Task:
     """A part that the task's own bundle holds whole."""
     from kallos.tasks.task import rebuild_task
 
-    if not origin.is_new:
-        stored = origin.documents[name]
+    if not context.is_new:
+        stored = context.documents[name]
         return rebuild_task(family, stored["settings"], stored["documents"], weights=None)
-    part = open_part(origin, reference, family)
+    part = load_submodel(context, reference, family)
     settings = part.settings.model_dump(mode="json")
-    origin.document(name, lambda: {"settings": settings, "documents": part.documents})
+    context.document(name, lambda: {"settings": settings, "documents": part.documents})
     return part

@@ -12,7 +12,7 @@ from PIL import Image
 
 from kallos import bundle
 from kallos.compute.devices import place
-from kallos.compute.onnx_runtime import Graph, exportable_parts
+from kallos.compute.onnx_runtime import Graph, exportable_encoders
 from kallos.data.images import check_file_size
 from kallos.errors import Refusal
 from kallos.models.captioner import Captioner
@@ -44,7 +44,7 @@ class Predictor:
         data = _encoded(image)
         with torch.no_grad():
             features = self._captioner_features(self.prepare(data))
-            (text,) = self.captioner.write(features, beam)
+            (text,) = self.captioner.generate(features, beam)
             attention = self.captioner.attention(features[0], text)
         return overlays.attention_by_word(overlays.backdrop(data), text, attention)
 
@@ -69,18 +69,18 @@ class Predictor:
     def score_rows(self, prepared: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
         scorer = self.scorer
         with torch.no_grad():
-            predicted = scorer.predict(self.task.complete(prepared))
+            predicted = scorer.predict(self.task.collate(prepared))
         if not np.isfinite(predicted["predicted_scores"]).all():
             raise ArithmeticError(f"{self.card.name} gave a score that is not finite")
         return [self.identity | reply for reply in scorer.replies(predicted)]
 
     def caption_row(self, prepared: dict[str, Any], beam: int | None = None) -> dict[str, Any]:
         with torch.no_grad():
-            (text,) = self.captioner.write(self._captioner_features(prepared), beam)
+            (text,) = self.captioner.generate(self._captioner_features(prepared), beam)
         return self.identity | {"comment": text}
 
     def heat_map(self, prepared: dict[str, Any], attribute: str | None = None) -> np.ndarray:
-        return heat_maps.heat_map(self.scorer, self.task.complete([prepared]), attribute)
+        return heat_maps.heat_map(self.scorer, self.task.collate([prepared]), attribute)
 
     def describe(self) -> dict[str, Any]:
         preprocessing = self.card.preprocessing
@@ -112,7 +112,7 @@ class Predictor:
 
     def to(self, device: str) -> "Predictor":
         place(self.task, device)
-        for name, part in exportable_parts(self.task).items():
+        for name, part in exportable_encoders(self.task).items():
             onnx = self.graphs.get(name) if self.task.device.type == "cpu" else None
             part.graph = None if onnx is None else Graph(onnx, part)
         return self
@@ -140,7 +140,7 @@ class Predictor:
     def _captioner_features(self, prepared: dict[str, Any]) -> torch.Tensor:
         captioner = self.captioner
         pixels = prepared["pixels" if captioner is self.task else "caption_pixels"]
-        return captioner.see(captioner.tensor(pixels[None]))
+        return captioner.encode(captioner.tensor(pixels[None]))
 
 
 def _encoded(image: ImageInput) -> bytes:

@@ -34,8 +34,8 @@ def short_run(zoo):
 
     def fresh(recipe):
         if recipe not in made:
-            rate = {"train.learning_rate": 0.01} if recipe == "quick-tiny" else {}
-            local = zoo.untrained(recipe, SHORT_RUN | rate)
+            lr = {"train.learning_rate": 0.01} if recipe == "quick-tiny" else {}
+            local = zoo.untrained(recipe, SHORT_RUN | lr)
             train, val = take(local.train_rows, slice(16)), take(local.val_rows, slice(7))
             made[recipe] = dataclasses.replace(local, train_rows=train, val_rows=val)
         return copy.deepcopy(made[recipe])
@@ -59,8 +59,8 @@ def test_overfits_one_batch(short_run, recipe):
     task, rows = here.hold_still(local.task), take(local.train_rows, slice(4))
     settings = local.recipe.train.model_copy(update={"text_dropout": 0})
     optimiser = make_optimiser(task, settings)
-    rate = min(settings.learning_rate, 1e-3) if recipe != "captioner-tiny" else 5e-3
-    steps = (optimise(task, task, optimiser, rows, settings, rate / 2) for _ in range(400))
+    lr = min(settings.learning_rate, 1e-3) if recipe != "captioner-tiny" else 5e-3
+    steps = (optimise(task, task, optimiser, rows, settings, lr / 2) for _ in range(400))
     first = next(steps)
     assert any(loss < first / 3 for loss in steps)
 
@@ -70,7 +70,7 @@ def test_gives_the_same_outputs_once_saved_and_loaded(short_run, recipe, tmp_pat
     local = short_run(recipe)
     local.run(tmp_path / "checkpoint")
     loaded = bundle.load_task(local.save(tmp_path / "bundle"))
-    before, after = (loop.assess(task, local.val_rows) for task in (local.task, loaded))
+    before, after = (loop.evaluate_batch(task, local.val_rows) for task in (local.task, loaded))
     for name, values in before.items():
         is_float = values.dtype.kind == "f"
         assert (
@@ -128,7 +128,7 @@ def test_a_resumed_run_ends_where_an_uninterrupted_one_does(short_run, recipe, t
     # With a checkpoint at every step, the fourth is in the middle of the second epoch.
     broken.recipe = broken.recipe.with_values({"train.checkpoint_minutes": 0})
     with pytest.raises(here.Interruption):
-        broken.run(tmp_path / "broken", stop_after_commits=4)
+        broken.run(tmp_path / "broken", stop_after_checkpoints=4)
     resumed_events = resumed.run(tmp_path / "broken")
 
     assert resumed_events[0] == {"resumed": 3}
@@ -162,9 +162,9 @@ def test_one_worker_and_two_agree(short_run, on_two_workers, recipe, tmp_path):
     untrained = losses(one.task, one.val_rows)
     here.hold_still(one.task)
     one.run(tmp_path / "one")
-    assessed = checkpoint.adopt_best(on_two_workers / f"{recipe}.two", two.task)
+    evaluated = checkpoint.adopt_best(on_two_workers / f"{recipe}.two", two.task)
 
-    assert sorted(assessed["key"]) == sorted(one.val_rows["key"])
+    assert sorted(evaluated["key"]) == sorted(one.val_rows["key"])
     by_one, by_two = losses(one.task, one.val_rows), losses(two.task, one.val_rows)
     assert np.abs(by_two - by_one).max() < 0.02 * np.abs(by_one - untrained).max()
 
@@ -173,7 +173,7 @@ def test_one_worker_and_two_agree(short_run, on_two_workers, recipe, tmp_path):
 def test_each_tiny_scorer_learns(zoo, recipe):
     task = bundle.load_task(zoo.bundle(recipe))
     # Three standard errors above chance. With one modality, the most possible is about 0.7.
-    assert here.measure(task, zoo.data_for(recipe), "test")["srcc"] > 0.4
+    assert here.metrics(task, zoo.data_for(recipe), "test")["srcc"] > 0.4
 
 
 @pytest.mark.parametrize("recipe", SCORERS)

@@ -34,7 +34,7 @@ class Progress:
 class Best:
     weights: dict[str, Tensor]
     # Of `val`. Empty where there is none.
-    assessed: Rows
+    evaluated: Rows
 
 
 def changing_weights(task: Task) -> dict[str, Tensor]:
@@ -60,7 +60,7 @@ def save(
         torch.save(optimiser.state_dict(), folder / "optimiser.pt")
     if best:
         save_file(best.weights, folder / "best.safetensors")
-        plain = {k: v.astype(str) if v.dtype == object else v for k, v in best.assessed.items()}
+        plain = {k: v.astype(str) if v.dtype == object else v for k, v in best.evaluated.items()}
         np.savez(folder / "best_assessed.npz", allow_pickle=False, **plain)
 
 
@@ -82,8 +82,8 @@ def read_best(folder: Path) -> Best | None:
     if not (folder / "best.safetensors").exists():
         return None
     weights = {key: value.clone() for key, value in load_file(folder / "best.safetensors").items()}
-    with np.load(folder / "best_assessed.npz") as assessed:
-        return Best(weights, dict(assessed))
+    with np.load(folder / "best_assessed.npz") as evaluated:
+        return Best(weights, dict(evaluated))
 
 
 def adopt_best(folder: Path, task: Task) -> Rows:
@@ -92,6 +92,6 @@ def adopt_best(folder: Path, task: Task) -> Rows:
     assert best is not None, "a finished run has a best epoch"
     task.load_state_dict(best.weights, strict=False)
     task.eval()
-    if best.assessed:
-        task.conclude(best.assessed)
-    return best.assessed
+    if best.evaluated:
+        task.calibrate(best.evaluated)
+    return best.evaluated

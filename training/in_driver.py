@@ -34,12 +34,12 @@ def fit(
     on_event: Callable[[dict[str, Any]], None],
 ) -> Checkpoint:
     last = folder / "checkpoints" / "last"
-    Loop(task, settings, len(splits["train"]), _DriverSite(reader, splits, last, on_event)).run()
+    Loop(task, settings, len(splits["train"]), _DriverBackend(reader, splits, last, on_event)).run()
     return Checkpoint(last.path, last.filesystem)
 
 
 @dataclass
-class _DriverSite:
+class _DriverBackend:
     reader: RowReader
     splits: dict[str, Selection]
     last: Location
@@ -55,12 +55,12 @@ class _DriverSite:
     def last_checkpoint(self) -> AbstractContextManager[None]:
         return contextlib.nullcontext()
 
-    def commit(self, folder: Path | None, metrics: Metrics) -> None:
+    def save_checkpoint(self, folder: Path | None, metrics: Metrics) -> None:
         assert folder, "the only worker is the first"
         for file in folder.iterdir():
             (self.last / file.name).write(file.read_bytes())
 
-    def announce(self, event: dict[str, Any]) -> None:
+    def emit(self, event: dict[str, Any]) -> None:
         self.on_event(event)
 
     def _batches(self, split: str, size: int) -> Iterator[Rows]:

@@ -1,4 +1,4 @@
-"""The one training loop. It knows no model family, and of Ray only what `Site` gives it."""
+"""The one training loop. It knows no model family, and of Ray only what `Backend` gives it."""
 
 import itertools
 import json
@@ -26,7 +26,7 @@ from training import checkpoint
 from training.checkpoint import Best, Progress
 
 
-class Site(Protocol):
+class Backend(Protocol):
     """Where the loop runs."""
 
     def train_batches(self, size: int, seed: int) -> Iterable[Rows]:
@@ -37,10 +37,10 @@ class Site(Protocol):
 
     def last_checkpoint(self) -> AbstractContextManager[str | Path | None]: ...
 
-    def commit(self, folder: Path | None, metrics: Metrics) -> None:
+    def save_checkpoint(self, folder: Path | None, metrics: Metrics) -> None:
         """Called by every worker. The first passes the checkpoint."""
 
-    def announce(self, event: dict[str, Any]) -> None:
+    def emit(self, event: dict[str, Any]) -> None:
         """Tell whoever watches. Called by the first worker alone."""
 
 
@@ -57,14 +57,16 @@ def _steps_an_epoch(settings: TrainSettings, train_rows: int, workers: int) -> i
     return math.ceil((train_rows // workers) / (settings.batch_size // workers))
 
 
-def assess(task: Task, rows: Rows) -> Rows:
+def evaluate_batch(task: Task, rows: Rows) -> Rows:
     with torch.no_grad():
-        return task.assess(rows) | {"key": rows["key"], "group": rows["group"]}
+        return task.evaluate_batch(rows) | {"key": rows["key"], "group": rows["group"]}
 
 
 class Loop:
-    def __init__(self, task: Task, settings: TrainSettings, train_rows: int, site: Site) -> None:
-        self.task, self.settings, self.site = task, settings, site
+    def __init__(
+        self, task: Task, settings: TrainSettings, train_rows: int, backend: Backend
+    ) -> None:
+        self.task, self.settings, self.backend = task, settings, backend
         joined = distributed.is_initialized()
         self.rank = distributed.get_rank() if joined else 0
         self.workers = distributed.get_world_size() if joined else 1
@@ -85,22 +87,22 @@ class Loop:
             )
         while not self.progress.finished:
             self._train_epoch(model)
-            self._end_epoch(self._assess_val())
+            self._end_epoch(self._evaluate_val())
 
     def _resume(self) -> None:
-        with self.site.last_checkpoint() as folder:
+        with self.backend.last_checkpoint() as folder:
             if folder is None:
                 return
             self.progress = checkpoint.read_progress(Path(folder))
             self.best = checkpoint.read_best(Path(folder)) if self.rank == 0 else None
             if not self.progress.finished:
                 checkpoint.restore(Path(folder), self.task, self.optimiser)
-        self._announce(resumed=self.progress.step)
+        self._emit(resumed=self.progress.step)
 
     def _train_epoch(self, model: nn.Module) -> None:
         settings, progress = self.settings, self.progress
         epoch_seed = stable_number(settings.seed, progress.epoch) % 2**32
-        batches = self.site.train_batches(settings.batch_size // self.workers, epoch_seed)
+        batches = self.backend.train_batches(settings.batch_size // self.workers, epoch_seed)
         model.train()
         for rows in itertools.islice(batches, progress.step_in_epoch, None):
             if progress.step == self.total_steps:
@@ -109,8 +111,8 @@ class Loop:
             rows = rows | {"seed": seeds}
             self._fit_micro_batches(rows)
             torch.manual_seed(stable_number(settings.seed, progress.step, self.rank))
-            rate = learning_rate(settings, progress.step, self.total_steps, progress.plateaus)
-            loss = optimise(self.task, model, self.optimiser, rows, self.settings, rate)
+            lr = learning_rate(settings, progress.step, self.total_steps, progress.plateaus)
+            loss = optimise(self.task, model, self.optimiser, rows, self.settings, lr)
             overdue = time.monotonic() - self.last_saved >= 60 * settings.checkpoint_minutes
             # The workers must stop and save together, whatever their own loss and clock say.
             loss, any_overdue = self._mean_over_workers(loss, overdue)
@@ -122,16 +124,16 @@ class Loop:
             progress.step += 1
             progress.step_in_epoch += 1
             progress.loss_in_epoch += loss
-            self._announce(step=progress.step, loss=loss, rate=rate)
+            self._emit(step=progress.step, loss=loss, lr=lr)
             if any_overdue:
                 self._save({})
 
     def _fit_micro_batches(self, rows: Rows) -> None:
         if (fitted := fitted_to_gpu(self.task, self.settings, rows)) is not self.settings:
             self.settings = fitted
-            self._announce(micro_batch_size=fitted.micro_batch_size)
+            self._emit(micro_batch_size=fitted.micro_batch_size)
 
-    def _assess_val(self) -> Rows:
+    def _evaluate_val(self) -> Rows:
         self.task.eval()
         if self.workers > 1:
             # Batch norm's statistics differ by worker, and the first worker's are the ones kept.
@@ -140,28 +142,28 @@ class Loop:
                 distributed.broadcast(shared, src=0)
                 if shared is not buffer and self.rank:
                     buffer.data = shared
-        batches = self.site.val_batches(rows_at_once(self.settings))
-        parts = [assess(self.task, rows) for rows in batches]
+        batches = self.backend.val_batches(rows_at_once(self.settings))
+        parts = [evaluate_batch(self.task, rows) for rows in batches]
         if self.workers > 1:
             gathered: list[Any] = [None] * self.workers
             distributed.all_gather_object(gathered, parts)
             parts = [part for from_worker in gathered for part in from_worker]
         return concatenate(parts) if parts else {}
 
-    def _end_epoch(self, assessed: Rows) -> None:
+    def _end_epoch(self, evaluated: Rows) -> None:
         settings, progress = self.settings, self.progress
         measured: Metrics = {"train": {"loss": progress.loss_in_epoch / progress.step_in_epoch}}
-        if assessed:
-            measured["val"] = self.task.measure(assessed) | {"rows": len(assessed["key"])}
+        if evaluated:
+            measured["val"] = self.task.metrics(evaluated) | {"rows": len(evaluated["key"])}
         progress.epoch += 1
         progress.step_in_epoch, progress.loss_in_epoch = 0, 0
 
-        value = measured["val"][self.watch] if assessed else None
+        value = measured["val"][self.watch] if evaluated else None
         if value is None or improves(self.watch, value, progress.best_value):
             progress.best_value, progress.best_metrics = value, measured
             progress.best_epoch, progress.epochs_without_gain = progress.epoch, 0
             if self.rank == 0:
-                self.best = Best(checkpoint.changing_weights(self.task), assessed)
+                self.best = Best(checkpoint.changing_weights(self.task), evaluated)
         else:
             progress.epochs_without_gain += 1
             progress.plateaus += progress.epochs_without_gain % settings.plateau_patience == 0
@@ -170,7 +172,7 @@ class Loop:
             or progress.step == self.total_steps
             or progress.epochs_without_gain == settings.patience
         )
-        self._announce(epoch=progress.epoch, metrics=measured)
+        self._emit(epoch=progress.epoch, metrics=measured)
         # A sweep may stop a run on this report, which is pointless once the run has ended.
         standing = {"epoch": progress.epoch, "best": progress.best_value}
         stoppable = value is not None and not progress.finished
@@ -180,7 +182,7 @@ class Loop:
         with tempfile.TemporaryDirectory() as folder:
             if self.rank == 0:
                 checkpoint.save(Path(folder), self.task, self.optimiser, self.progress, self.best)
-            self.site.commit(Path(folder) if self.rank == 0 else None, metrics)
+            self.backend.save_checkpoint(Path(folder) if self.rank == 0 else None, metrics)
         self.last_saved = time.monotonic()
 
     def _mean_over_workers(self, *values: float) -> list[float]:
@@ -190,6 +192,6 @@ class Loop:
         distributed.all_reduce(total)
         return (total / self.workers).tolist()
 
-    def _announce(self, **event: Any) -> None:
+    def _emit(self, **event: Any) -> None:
         if self.rank == 0:
-            self.site.announce(event)
+            self.backend.emit(event)

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from cluster import environment
 from cluster.console import progress_bar, say
 from cluster.data.dataset import Piece, Selection
-from cluster.data.feature_cache import ColumnCache
+from cluster.data.feature_cache import FeatureCache
 from cluster.data.row_reader import RowReader, squares_of
-from kallos.compute.onnx_export import ExportFailed, export_parts
+from kallos.compute.onnx_export import ExportFailed, export_encoders
 from kallos.data.rows import Rows
 from kallos.tasks.task import Task
 from training.inference import run_model
@@ -24,15 +24,15 @@ def reader_for(task: Task, selections: Sequence[Selection]) -> RowReader:
     for index, precomputed in enumerate(task.precomputed):
         folder = environment.storage() / "features" / precomputed.cache_key()
         pieces = [piece for selection in selections for piece in selection.pieces]
-        _fill(ColumnCache.open(folder), task, index, pieces)
-        caches[precomputed.name] = ColumnCache.open(folder)
+        _fill(FeatureCache.open(folder), task, index, pieces)
+        caches[precomputed.name] = FeatureCache.open(folder)
     inputs = {precomputed.input_name for precomputed in task.precomputed}
     sizes = {key: size for key, size in task.preprocessing.image_sizes.items() if key not in inputs}
     preprocessing = task.preprocessing.model_copy(update={"image_sizes": sizes})
     return RowReader(preprocessing, selections[0].target, caches)
 
 
-def _fill(cache: ColumnCache, task: Task, index: int, pieces: list[Piece]) -> None:
+def _fill(cache: FeatureCache, task: Task, index: int, pieces: list[Piece]) -> None:
     precomputed = task.precomputed[index]
     lacking = []
     for piece in pieces:
@@ -52,7 +52,7 @@ def _fill(cache: ColumnCache, task: Task, index: int, pieces: list[Piece]) -> No
         if should_export and task.device.type == "cpu":
             should_export = False
             with contextlib.suppress(ExportFailed):
-                export_parts(task.precomputed[index].network)
+                export_encoders(task.precomputed[index].network)
         cache.write(rows["hash"].tolist(), task.precomputed[index](rows["pixels"]))
         return {"hash": rows["hash"]}
 

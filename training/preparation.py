@@ -16,7 +16,7 @@ from kallos.bundle import Seen
 from kallos.data.rows import Rows
 from kallos.data.targets import Target
 from kallos.errors import Refusal
-from kallos.tasks.context import Origin
+from kallos.tasks.context import BuildContext
 from kallos.tasks.scorer import ScoringTask
 from kallos.tasks.task import Task, task_type
 from training.recipe import Recipe
@@ -59,12 +59,12 @@ def prepare(recipe: Recipe, dataset: DataSet) -> Prepared:
         target = target.model_copy(update={"threshold": recipe.data.threshold})
     training_set = _TrainingSet(splits["train"], target)
     torch.manual_seed(recipe.train.seed)
-    task = kind(recipe.model, Origin(is_new=True, training_set=training_set))
+    task = kind(recipe.model, BuildContext(is_new=True, training_set=training_set))
     check_inputs(task, dataset, f"The recipe {recipe.name}")
     if isinstance(task, ScoringTask) and task.needs_validation:
         _check_val_varies(splits["val"])
 
-    own = splits["train"].marks()
+    own = splits["train"].seen_keys()
     seen = Seen(rated=own) if task.learns_from_people else Seen(pixels_only=own)
     for part in training_set.parts:
         seen |= bundle.read_seen(part)
@@ -82,7 +82,7 @@ def check_inputs(task: Task, dataset: DataSet, who: str) -> None:
 def _choose_rows(recipe: Recipe, dataset: DataSet, needs_val: bool) -> dict[str, Selection]:
     excluded: set[str] = set()
     if recipe.data.exclude:
-        excluded = DataSet.open(Location.of(recipe.data.exclude)).select("val", "test").marks()
+        excluded = DataSet.open(Location.of(recipe.data.exclude)).select("val", "test").seen_keys()
     train, val = (
         dataset.select(split, without=excluded, missing_rate=recipe.data.missing_rate)
         for split in ("train", "val")

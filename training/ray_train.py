@@ -109,16 +109,16 @@ def _work(config: dict[str, Any]) -> str | None:
     use_threads(config["threads"])
     task = ray.get(config["task"])
     ready_for_training(task, config["settings"], train.torch.get_device())
-    site = _RaySite(config["events"], has_val=config["rows"]["val"] > 0)
+    backend = _RayBackend(config["events"], has_val=config["rows"]["val"] > 0)
     try:
-        Loop(task, config["settings"], config["rows"]["train"], site).run()
+        Loop(task, config["settings"], config["rows"]["train"], backend).run()
     except Diverged as divergence:
         # Raising would have Ray retry a run that is bound to diverge again.
         return str(divergence)
     return None
 
 
-class _RaySite:
+class _RayBackend:
     def __init__(self, events: Queue, has_val: bool) -> None:
         self.events = events
         self.has_val = has_val
@@ -137,8 +137,8 @@ class _RaySite:
         last = train.get_checkpoint()
         return last.as_directory() if last else contextlib.nullcontext()
 
-    def commit(self, folder: Path | None, metrics: Metrics) -> None:
+    def save_checkpoint(self, folder: Path | None, metrics: Metrics) -> None:
         train.report(metrics, train.Checkpoint.from_directory(folder) if folder else None)
 
-    def announce(self, event: dict[str, Any]) -> None:
+    def emit(self, event: dict[str, Any]) -> None:
         self.events.put(event)

@@ -89,7 +89,7 @@ def check_watch(recipe: Recipe, prepared: Prepared, reader: RowReader) -> None:
     if (watch := recipe.train.watch) is None:
         return
     task = prepared.task.eval()
-    measured = task.measure(loop.assess(task, reader.sample(prepared.splits["train"])))
+    measured = task.metrics(loop.evaluate_batch(task, reader.sample(prepared.splits["train"])))
     known = [name for name, value in measured.items() if not isinstance(value, dict)]
     if watch not in known:
         raise Refusal(
@@ -146,9 +146,9 @@ class Training:
         task, splits, tracked = self.prepared.task, self.prepared.splits, self.record.tracked
         with last_checkpoint.as_directory() as folder:
             progress = checkpoint.read_progress(Path(folder))
-            assessed = checkpoint.adopt_best(Path(folder), task)
-        sample = self.reader.sample(splits["val"] if assessed else splits["train"])
-        tracked.log_pictures(task.pictures(sample, assessed or None))
+            evaluated = checkpoint.adopt_best(Path(folder), task)
+        sample = self.reader.sample(splits["val"] if evaluated else splits["train"])
+        tracked.log_pictures(task.pictures(sample, evaluated or None))
 
         measured = self.fitted | progress.best_metrics
         tracked.log_metrics({"best": progress.best_metrics | {"epoch": progress.best_epoch}})
@@ -194,7 +194,7 @@ class Training:
             else:
                 show(event["step"])
                 if time.monotonic() - last_logged > _SECONDS_BETWEEN_STEP_METRICS:
-                    figures = {"loss": event["loss"], "learning_rate": event["rate"]}
+                    figures = {"loss": event["loss"], "learning_rate": event["lr"]}
                     tracked.log_metrics({"step": figures}, event["step"])
                     last_logged = time.monotonic()
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pydantic import BaseModel, ValidationError
 
 from cluster.storage import Location
-from kallos.bundle import marks
+from kallos.bundle import seen_keys
 from kallos.data.rows import Rows, stable_fractions
 from kallos.data.targets import Target
 from kallos.errors import Refusal, check_format_version
@@ -102,12 +102,12 @@ class Selection:
         assert self.target is not None
         return self.target.columns(np.array(list(self.values("target"))))
 
-    def row_marks(self) -> Iterator[set[str]]:
+    def keys_by_row(self) -> Iterator[set[str]]:
         for piece in self.pieces:
-            yield from _marks_of(piece.table(["dpchallenge_id"]))
+            yield from _seen_keys_of(piece.table(["dpchallenge_id"]))
 
-    def marks(self) -> set[str]:
-        return set().union(*self.row_marks())
+    def seen_keys(self) -> set[str]:
+        return set().union(*self.keys_by_row())
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ class DataSet:
     def select(
         self, *splits: str, without: Set[str] = frozenset(), missing_rate: float = 0
     ) -> Selection:
-        """The splits' rows, less any with a mark in `without`."""
+        """The splits' rows, less any with a key in `without`."""
         pieces, left_out = [], 0
         for shard in self.manifest.shards:
             if shard.split not in splits:
@@ -138,7 +138,7 @@ class DataSet:
             if not file.is_file():
                 raise Refusal(f"The data set {self.location} is incomplete: {shard.path} is gone.")
             if without:
-                found = _marks_of(file.read_table(["hash", "dpchallenge_id"]))
+                found = _seen_keys_of(file.read_table(["hash", "dpchallenge_id"]))
                 indices = np.flatnonzero([without.isdisjoint(row) for row in found])
             left_out += shard.rows - len(indices)
             if len(indices):
@@ -161,5 +161,5 @@ def keys_of(table: pa.Table) -> np.ndarray:
     return np.array([int(digest[:16], 16) >> 1 for digest in table["hash"].to_pylist()])
 
 
-def _marks_of(table: pa.Table) -> Iterator[set[str]]:
-    return map(marks, table["hash"].to_pylist(), table["dpchallenge_id"].to_pylist())
+def _seen_keys_of(table: pa.Table) -> Iterator[set[str]]:
+    return map(seen_keys, table["hash"].to_pylist(), table["dpchallenge_id"].to_pylist())

@@ -12,7 +12,7 @@ from cluster.storage import Location
 
 
 @dataclass(frozen=True)
-class ColumnCache:
+class FeatureCache:
     """Parts are named by the range of hashes they hold. Shards are in hash order too, so a
     shard's values lie in a few parts and need no join."""
 
@@ -20,7 +20,7 @@ class ColumnCache:
     parts: tuple[str, ...]
 
     @classmethod
-    def open(cls, folder: Location) -> "ColumnCache":
+    def open(cls, folder: Location) -> "FeatureCache":
         names = (file.name for file in folder.files())
         return cls(folder, tuple(name for name in names if name.endswith(".parquet")))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cluster.data.dataset import Piece, Selection, keys_of
-from cluster.data.feature_cache import ColumnCache
+from cluster.data.feature_cache import FeatureCache
 from kallos.data.images import square_pixels
 from kallos.data.preprocessing import Preprocessing
 from kallos.data.rows import Rows, column, stable_number, stack
@@ -17,7 +17,7 @@ from kallos.data.targets import Target
 class RowReader:
     preprocessing: Preprocessing
     target: Target | None
-    caches: dict[str, ColumnCache]
+    caches: dict[str, FeatureCache]
 
     def read(self, piece: Piece) -> Rows:
         needs_image = bool(self.preprocessing.image_sizes)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from kallos.compute.onnx_runtime import Exportable, Graph, exportable_parts, input_name
+from kallos.compute.onnx_runtime import Exportable, Graph, exportable_encoders, input_name
 from kallos.synthetic.photos import draw_photo
 from kallos.tasks.scorer import ScoringTask
 from kallos.tasks.task import Task
@@ -24,43 +24,43 @@ class ExportFailed(Exception):
     """The model is sound, and runs in torch."""
 
 
-def export_parts(network: nn.Module) -> None:
+def export_encoders(network: nn.Module) -> None:
     """Give each encoder a checked graph. The network is on the CPU, and has stopped learning."""
-    for name, part in exportable_parts(network.eval()).items():
-        if part.graph is None:
+    for name, encoder in exportable_encoders(network.eval()).items():
+        if encoder.graph is None:
             with _as_failure_of(name or "the encoder"), torch.no_grad():
-                part.graph = _checked(Graph(_trace(part), part), part)
+                encoder.graph = _checked(Graph(_trace(encoder), encoder), encoder)
 
 
 def export_task(task: Task) -> dict[str, bytes]:
-    """The graphs by part, once they give the task's own scores."""
-    export_parts(task)
-    parts = exportable_parts(task)
-    if parts and isinstance(task, ScoringTask):
+    """The graphs by encoder, once they give the task's own scores."""
+    export_encoders(task)
+    encoders = exportable_encoders(task)
+    if encoders and isinstance(task, ScoringTask):
         with _as_failure_of("the model"):
             exported = _scores(task)
-            with _in_torch(list(parts.values())):
+            with _in_torch(list(encoders.values())):
                 difference = np.abs(exported - _scores(task)).max()
             if not difference <= _SCORE_TOLERANCE:
                 raise ValueError(f"its score differs from torch's by {difference:.2g}")
-    return {name: part.graph.onnx for name, part in parts.items() if part.graph}
+    return {name: encoder.graph.onnx for name, encoder in encoders.items() if encoder.graph}
 
 
 class _Computing(nn.Module):
-    """The part's own layers under their own names, with `compute` as the forward pass."""
+    """The encoder's own layers under their own names, with `compute` as the forward pass."""
 
-    def __init__(self, part: Exportable) -> None:
+    def __init__(self, encoder: Exportable) -> None:
         super().__init__()
-        for name, child in part.named_children():
+        for name, child in encoder.named_children():
             self.add_module(name, child)
-        self.compute = part.compute
+        self.compute = encoder.compute
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         return tuple(self.compute(*inputs))
 
 
-def _trace(part: Exportable) -> bytes:
-    inputs, larger, file = part.example(1), part.example(2), io.BytesIO()
+def _trace(encoder: Exportable) -> bytes:
+    inputs, larger, file = encoder.example(1), encoder.example(2), io.BytesIO()
     names = list(map(input_name, range(len(inputs))))
     free_axes = {
         name: {int(axis): f"{name}_{axis}" for axis in np.flatnonzero(np.not_equal(one, other))}
@@ -70,7 +70,7 @@ def _trace(part: Exportable) -> bytes:
     # the check at other sizes shows whether one matters.
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            _Computing(part).eval(),
+            _Computing(encoder).eval(),
             inputs,
             file,  # type: ignore[arg-type]
             input_names=names,
@@ -87,9 +87,9 @@ def _shapes(tensors: Sequence[Tensor]) -> list[torch.Size]:
     return [tensor.shape for tensor in tensors]
 
 
-def _checked(graph: Graph, part: Exportable) -> Graph:
-    inputs = part.example(2)
-    for ours, theirs in zip(graph(*inputs), part.compute(*inputs), strict=True):
+def _checked(graph: Graph, encoder: Exportable) -> Graph:
+    inputs = encoder.example(2)
+    for ours, theirs in zip(graph(*inputs), encoder.compute(*inputs), strict=True):
         tolerance = _OUTPUT_TOLERANCE * float(theirs.abs().max())
         torch.testing.assert_close(ours, theirs, rtol=0, atol=tolerance)
     return graph
@@ -98,19 +98,19 @@ def _checked(graph: Graph, part: Exportable) -> Graph:
 def _scores(task: ScoringTask) -> np.ndarray:
     photo, file = draw_photo(0, comments=True), io.BytesIO()
     photo.picture.save(file, "PNG")
-    rows = task.complete([task.preprocessing.row(file.getvalue(), photo.comments)])
+    rows = task.collate([task.preprocessing.row(file.getvalue(), photo.comments)])
     with torch.no_grad():
         return task.predict(rows)["predicted_scores"]
 
 
 @contextlib.contextmanager
-def _in_torch(parts: Sequence[Exportable]) -> Iterator[None]:
-    graphs = [part.graph for part in parts]
-    for part in parts:
-        part.graph = None
+def _in_torch(encoders: Sequence[Exportable]) -> Iterator[None]:
+    graphs = [encoder.graph for encoder in encoders]
+    for encoder in encoders:
+        encoder.graph = None
     yield
-    for part, graph in zip(parts, graphs, strict=True):
-        part.graph = graph
+    for encoder, graph in zip(encoders, graphs, strict=True):
+        encoder.graph = graph
 
 
 @contextlib.contextmanager

@@ -35,8 +35,12 @@ class Exportable(nn.Module, ABC):
         return self.compute(*inputs)
 
 
-def exportable_parts(network: nn.Module) -> dict[str, Exportable]:
-    return {name: part for name, part in network.named_modules() if isinstance(part, Exportable)}
+def exportable_encoders(network: nn.Module) -> dict[str, Exportable]:
+    return {
+        name: encoder
+        for name, encoder in network.named_modules()
+        if isinstance(encoder, Exportable)
+    }
 
 
 def input_name(index: int) -> str:
@@ -44,9 +48,9 @@ def input_name(index: int) -> str:
 
 
 class Graph:
-    def __init__(self, onnx: bytes, part: Exportable) -> None:
+    def __init__(self, onnx: bytes, encoder: Exportable) -> None:
         self.onnx = onnx
-        self.weights = part.state_dict()
+        self.weights = encoder.state_dict()
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         wanted = {given.name for given in self._session.get_inputs()}

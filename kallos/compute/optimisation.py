@@ -59,7 +59,7 @@ def optimise(
     optimiser: torch.optim.Optimizer,
     rows: Rows,
     settings: TrainSettings,
-    rate: float,
+    lr: float,
 ) -> float:
     """Step on this worker's rows. `model` is the task or its DDP wrapper.
 
@@ -85,7 +85,7 @@ def optimise(
     if settings.clip_norm:
         nn.utils.clip_grads_with_norm_(task.parameters(), settings.clip_norm, norm)
     for group in optimiser.param_groups:
-        group["lr"] = rate * group["rate_factor"]
+        group["lr"] = lr * group["rate_factor"]
     optimiser.step()
     optimiser.zero_grad()
     return total.item()

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from kallos.errors import Refusal
 from kallos.settings import Settings
-from kallos.tasks.context import Origin
+from kallos.tasks.context import BuildContext
 
 # Scripts written without spaces count one word a character.
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|\w+(?:['’]\w+)*")
@@ -117,23 +117,23 @@ class Cleaning(BaseModel):
         )
 
 
-def fit_cleaning(origin: Origin, settings: CleaningSettings) -> Cleaning:
+def fit_cleaning(context: BuildContext, settings: CleaningSettings) -> Cleaning:
     """Fitted on `train` for a new task, and as its bundle has it otherwise."""
 
     def fit() -> dict[str, Any]:
-        cleaning = Cleaning.fit(settings, origin.train.comments)
-        if next(training_comments(origin, cleaning), None) is None:
+        cleaning = Cleaning.fit(settings, context.train.comments)
+        if next(training_comments(context, cleaning), None) is None:
             raise Refusal(
                 "This recipe learns from comments, and no training row has a usable one. They "
                 "belong in a column named `comments`, and must survive model.cleaning."
             )
         return cleaning.model_dump(mode="json")
 
-    return Cleaning.model_validate(origin.document("cleaning", fit))
+    return Cleaning.model_validate(context.document("cleaning", fit))
 
 
-def training_comments(origin: Origin, cleaning: Cleaning) -> Iterator[str]:
-    return (comment for row in origin.train.comments() for comment in cleaning.apply(row))
+def training_comments(context: BuildContext, cleaning: Cleaning) -> Iterator[str]:
+    return (comment for row in context.train.comments() for comment in cleaning.apply(row))
 
 
 def _terms(comment: str) -> list[str]:

@@ -34,7 +34,7 @@ def commonest_words(comments: Iterable[str], most: int) -> list[str]:
 def pad(sequences: Sequence[Sequence[int]], at_least: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Numbers [B, T], padded to the longest, and where they are real [B, T]."""
     lengths = np.array([len(sequence) for sequence in sequences])
-    real = np.arange(max(lengths.max(), at_least)) < lengths[:, None]
-    numbers = np.full(real.shape, PAD)
-    numbers[real] = [number for sequence in sequences for number in sequence]
-    return numbers, real
+    mask = np.arange(max(lengths.max(), at_least)) < lengths[:, None]
+    numbers = np.full(mask.shape, PAD)
+    numbers[mask] = [number for sequence in sequences for number in sequence]
+    return numbers, mask

@@ -15,7 +15,7 @@ from kallos.compute.kernels import use_fast_linear
 from kallos.compute.onnx_runtime import Exportable
 from kallos.encoders import convmae, hub
 from kallos.errors import Refusal
-from kallos.tasks.context import Origin
+from kallos.tasks.context import BuildContext
 
 _TIMM = "timm/"
 _DOCUMENT = "image_encoder"
@@ -81,18 +81,18 @@ class ImageEncoder(Exportable):
 
 
 def image_encoder(
-    origin: Origin, name: str, size: int, pretrained: bool = True, stride: int | None = None
+    context: BuildContext, name: str, size: int, pretrained: bool = True, stride: int | None = None
 ) -> ImageEncoder:
     """`name` is `timm/...`, a transformers hub name or folder, or a ConvMAE of Kallos's own.
 
     With `stride`, a timm network is cut after its last map that is no coarser.
     """
-    if _names_a_kallos_model(name) if origin.is_new else "convmae" in origin.documents[_DOCUMENT]:
-        return _OwnEncoder(origin, name, size, pretrained)
+    if _names_a_kallos_model(name) if context.is_new else "convmae" in context.documents[_DOCUMENT]:
+        return _OwnEncoder(context, name, size, pretrained)
     with hub.fetching(name):
         if name.startswith(_TIMM):
-            return _TimmEncoder(origin, name.removeprefix(_TIMM), size, pretrained, stride)
-        return _TransformersEncoder(origin, name, size, pretrained)
+            return _TimmEncoder(context, name.removeprefix(_TIMM), size, pretrained, stride)
+        return _TransformersEncoder(context, name, size, pretrained)
 
 
 def _names_a_kallos_model(name: str) -> bool:
@@ -103,17 +103,17 @@ def _names_a_kallos_model(name: str) -> bool:
 
 
 class _OwnEncoder(ImageEncoder):
-    def __init__(self, origin: Origin, name: str, size: int, pretrained: bool) -> None:
+    def __init__(self, context: BuildContext, name: str, size: int, pretrained: bool) -> None:
         if size % convmae.PATCH:
             raise Refusal(f"model.image_size must be a multiple of {convmae.PATCH} for a ConvMAE.")
-        source = bundle.open_part(origin, name, "convmae") if origin.is_new else None
+        source = bundle.load_submodel(context, name, "convmae") if context.is_new else None
 
         def describe() -> dict[str, Any]:
             assert source is not None
             sizes = source.settings.model_dump(mode="json", include={"widths", "depths", "heads"})
             return {"convmae": sizes} | convmae.NORMALISATION
 
-        description = origin.document(_DOCUMENT, describe)
+        description = context.document(_DOCUMENT, describe)
         network = convmae.ConvMaeEncoder(**description["convmae"])
         if source and pretrained:
             network.load_state_dict(source.get_submodule("encoder").state_dict())
@@ -128,14 +128,14 @@ class _OwnEncoder(ImageEncoder):
 
 class _TimmEncoder(ImageEncoder):
     def __init__(
-        self, origin: Origin, name: str, size: int, pretrained: bool, stride: int | None
+        self, context: BuildContext, name: str, size: int, pretrained: bool, stride: int | None
     ) -> None:
         import timm
 
-        description = origin.document(_DOCUMENT, lambda: _describe_timm(name, size, stride))
+        description = context.document(_DOCUMENT, lambda: _describe_timm(name, size, stride))
         network = timm.create_model(
-            name if origin.is_new else description["architecture"],
-            pretrained=pretrained and origin.is_new,
+            name if context.is_new else description["architecture"],
+            pretrained=pretrained and context.is_new,
             features_only=True,
             **description["options"],
         )
@@ -168,11 +168,11 @@ def _describe_timm(name: str, size: int, stride: int | None) -> dict[str, Any]:
 
 
 class _TransformersEncoder(ImageEncoder):
-    def __init__(self, origin: Origin, name: str, size: int, pretrained: bool) -> None:
+    def __init__(self, context: BuildContext, name: str, size: int, pretrained: bool) -> None:
         from transformers import AutoConfig, AutoModel, ImageProcessingMixin
 
         network, missing = None, []
-        if origin.is_new:
+        if context.is_new:
             config = AutoConfig.from_pretrained(name)
             config = getattr(config, "vision_config", config)
             if pretrained:
@@ -191,7 +191,7 @@ class _TransformersEncoder(ImageEncoder):
                 "has_pooler": not missing,
             }
 
-        description = origin.document(_DOCUMENT, describe)
+        description = context.document(_DOCUMENT, describe)
         if network is None:
             config = hub.rebuild_config(description["config"])
             network = AutoModel.from_config(config, dtype=torch.float32)

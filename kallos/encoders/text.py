@@ -17,7 +17,7 @@ from kallos.data.vocabulary import PAD, Vocabulary, commonest_words, pad
 from kallos.encoders import hub
 from kallos.encoders.padding import length_groups, pack
 from kallos.errors import Refusal
-from kallos.tasks.context import Origin
+from kallos.tasks.context import BuildContext
 
 TEXT_CNN = "textcnn"
 _CNN_WORDS = 50_000
@@ -38,10 +38,10 @@ class TextEncoder(nn.Module, ABC):
     limit: int
 
     @abstractmethod
-    def encode(self, texts: list[str]) -> list[list[int]]: ...
+    def tokenize(self, texts: list[str]) -> list[list[int]]: ...
 
     @abstractmethod
-    def summarise(self, tokens: Tensor, real: Tensor) -> Tensor:
+    def summarise(self, tokens: Tensor, mask: Tensor) -> Tensor:
         """Padded tokens [B, T] to one vector a row [B, width]."""
 
     def batch(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
@@ -49,9 +49,9 @@ class TextEncoder(nn.Module, ABC):
 
         Both stay on the CPU: reading lengths back from a GPU would make the CPU wait for it.
         """
-        whole = self.encode([text[: self.limit * _MOST_CHARACTERS_A_TOKEN] for text in texts])
-        tokens, real = pad([numbers[: self.limit] for numbers in whole], at_least=1)
-        return torch.tensor(tokens), torch.tensor(real)
+        whole = self.tokenize([text[: self.limit * _MOST_CHARACTERS_A_TOKEN] for text in texts])
+        tokens, mask = pad([numbers[: self.limit] for numbers in whole], at_least=1)
+        return torch.tensor(tokens), torch.tensor(mask)
 
     def upload(self, values: Tensor) -> Tensor:
         return upload(values, next(self.parameters()).device)
@@ -60,31 +60,35 @@ class TextEncoder(nn.Module, ABC):
         return self.summarise(*self.batch(texts))
 
 
-def text_encoder(origin: Origin, name: str, max_tokens: int, cleaning: Cleaning) -> TextEncoder:
+def text_encoder(
+    context: BuildContext, name: str, max_tokens: int, cleaning: Cleaning
+) -> TextEncoder:
     if name == TEXT_CNN:
-        return TextCnn(origin, max_tokens, cleaning)
-    return Bert(origin, name, max_tokens, other_tokens=2)
+        return TextCnn(context, max_tokens, cleaning)
+    return Bert(context, name, max_tokens, other_tokens=2)
 
 
 class Bert(TextEncoder, Exportable):
     """`other_tokens` of the `max_tokens` are not text: [CLS], [SEP] and any image tokens."""
 
-    def __init__(self, origin: Origin, name: str, max_tokens: int, other_tokens: int) -> None:
+    def __init__(
+        self, context: BuildContext, name: str, max_tokens: int, other_tokens: int
+    ) -> None:
         from tokenizers import Tokenizer
         from transformers import BertModel
 
         super().__init__()
         with hub.fetching(name):
-            description = origin.document("text_encoder", lambda: _describe_bert(name))
+            description = context.document("text_encoder", lambda: _describe_bert(name))
             config = hub.rebuild_config(description["config"])
-            if origin.is_new:
+            if context.is_new:
                 self.network, report = BertModel.from_pretrained(
                     name, add_pooling_layer=False, dtype=torch.float32, output_loading_info=True
                 )
                 hub.refuse_missing_weights(name, list(report["missing_keys"]))
             else:
                 self.network = BertModel(config, add_pooling_layer=False)
-            rules = origin.document("tokenizer", lambda: _describe_tokenizer(name))
+            rules = context.document("tokenizer", lambda: _describe_tokenizer(name))
         use_fast_linear(self.network)
         self.tokenizer = Tokenizer.from_str(json.dumps(rules))
         self.cls, self.sep = description["cls"], description["sep"]
@@ -95,37 +99,39 @@ class Bert(TextEncoder, Exportable):
         if self.limit < 1:
             raise Refusal(f"model.max_tokens must be above {other_tokens}, to leave room for text.")
 
-    def encode(self, texts: list[str]) -> list[list[int]]:
+    def tokenize(self, texts: list[str]) -> list[list[int]]:
         encoded = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         return [text.ids for text in encoded]
 
     def embed(self, tokens: Tensor) -> Tensor:
         return self.network.embeddings.word_embeddings(self.upload(tokens))
 
-    def read(self, embedded: Tensor, segments: Tensor, positions: Tensor, real: Tensor) -> Tensor:
+    def forward_embedded(
+        self, embedded: Tensor, segments: Tensor, positions: Tensor, mask: Tensor
+    ) -> Tensor:
         """The last layer's first token [B, width]. BERT adds segments and positions, and norms."""
-        way = self.read_in_groups if embedded.is_cpu else self.read_packed
-        return way(embedded, segments, positions, real)
+        way = self.forward_grouped if embedded.is_cpu else self.forward_packed
+        return way(embedded, segments, positions, mask)
 
-    def read_in_groups(
-        self, embedded: Tensor, segments: Tensor, positions: Tensor, real: Tensor
+    def forward_grouped(
+        self, embedded: Tensor, segments: Tensor, positions: Tensor, mask: Tensor
     ) -> Tensor:
         """A pass for each group of like lengths, which takes the least arithmetic."""
-        lengths, order = real.sum(dim=1).sort(stable=True)
+        lengths, order = mask.sum(dim=1).sort(stable=True)
         firsts: list[Tensor] = []
         for group in length_groups(lengths.tolist(), _PASS_COST):
             rows, kept = order[group], slice(int(lengths[group.stop - 1]))
             firsts += self.run(
-                *(part[rows, kept] for part in (embedded, segments, positions, real))
+                *(part[rows, kept] for part in (embedded, segments, positions, mask))
             )
         return torch.cat(firsts)[order.argsort()]
 
-    def read_packed(
-        self, embedded: Tensor, segments: Tensor, positions: Tensor, real: Tensor
+    def forward_packed(
+        self, embedded: Tensor, segments: Tensor, positions: Tensor, mask: Tensor
     ) -> Tensor:
         """One pass, in which a token attends only to its own row. It takes the fewest commands."""
-        rows, tokens, starts = map(torch.from_numpy, pack(real.sum(dim=1).numpy()))
-        sources = (rows.clamp(min=0) * real.shape[1] + tokens).flatten()
+        rows, tokens, starts = map(torch.from_numpy, pack(mask.sum(dim=1).numpy()))
+        sources = (rows.clamp(min=0) * mask.shape[1] + tokens).flatten()
         lines = (
             embedded.flatten(0, 1).index_select(0, self.upload(sources)).unflatten(0, rows.shape)
         )
@@ -133,14 +139,14 @@ class Bert(TextEncoder, Exportable):
             self.upload(part.flatten()[sources].view_as(rows)) for part in (segments, positions)
         )
         owners, firsts = self.upload(rows), self.upload(starts)
-        mask = owners[:, None, :, None] == owners[:, None, None, :]
+        same_row = owners[:, None, :, None] == owners[:, None, None, :]
         return self._through_layers(
-            lines, *labels, mask=mask, pick=lambda x: x.flatten(0, 1)[firsts]
+            lines, *labels, mask=same_row, pick=lambda x: x.flatten(0, 1)[firsts]
         )
 
     def compute(self, *inputs: Tensor) -> Sequence[Tensor]:
-        *sequence, real = inputs
-        return [self._through_layers(*sequence, mask=real[:, None, None], pick=lambda x: x[:, 0])]
+        *sequence, mask = inputs
+        return [self._through_layers(*sequence, mask=mask[:, None, None], pick=lambda x: x[:, 0])]
 
     def _through_layers(
         self, *sequence: Tensor, mask: Tensor, pick: Callable[[Tensor], Tensor]
@@ -163,14 +169,16 @@ class Bert(TextEncoder, Exportable):
         # Each row has its own amount of padding.
         return embedded, positions % 2, positions, positions < 4 + torch.arange(rows)[:, None]
 
-    def summarise(self, tokens: Tensor, real: Tensor) -> Tensor:
+    def summarise(self, tokens: Tensor, mask: Tensor) -> Tensor:
         """[CLS] text [SEP], as BERT was pretrained."""
-        lengths = real.sum(dim=1, keepdim=True)
+        lengths = mask.sum(dim=1, keepdim=True)
         tokens = nn.functional.pad(nn.functional.pad(tokens, (1, 0), value=self.cls), (0, 1))
         positions = torch.arange(tokens.shape[1]).expand_as(tokens)
         tokens = tokens.masked_fill(positions == lengths + 1, self.sep)
         segments = torch.zeros_like(tokens)
-        return self.read(self.embed(tokens), segments, positions, positions <= lengths + 1)
+        return self.forward_embedded(
+            self.embed(tokens), segments, positions, positions <= lengths + 1
+        )
 
 
 def _describe_bert(name: str) -> dict[str, Any]:
@@ -180,8 +188,8 @@ def _describe_bert(name: str) -> dict[str, Any]:
     if config.model_type != "bert":
         raise Refusal(f"model.text_encoder must be a BERT, and {name} is a {config.model_type}.")
     tokenizer = AutoTokenizer.from_pretrained(name)
-    marks = {"cls": tokenizer.cls_token_id, "sep": tokenizer.sep_token_id}
-    return {"config": hub.describe_config(config)} | marks
+    special_tokens = {"cls": tokenizer.cls_token_id, "sep": tokenizer.sep_token_id}
+    return {"config": hub.describe_config(config)} | special_tokens
 
 
 def _describe_tokenizer(name: str) -> dict[str, Any]:
@@ -195,10 +203,10 @@ def _describe_tokenizer(name: str) -> dict[str, Any]:
 class TextCnn(TextEncoder):
     """Word embeddings, filters over 3, 4 and 5 words, and each filter's maximum."""
 
-    def __init__(self, origin: Origin, max_tokens: int, cleaning: Cleaning) -> None:
+    def __init__(self, context: BuildContext, max_tokens: int, cleaning: Cleaning) -> None:
         super().__init__()
-        known = origin.document(
-            "vocabulary", lambda: commonest_words(training_comments(origin, cleaning), _CNN_WORDS)
+        known = context.document(
+            "vocabulary", lambda: commonest_words(training_comments(context, cleaning), _CNN_WORDS)
         )
         self.vocabulary = Vocabulary(known)
         self.limit = max_tokens
@@ -210,15 +218,15 @@ class TextCnn(TextEncoder):
             nn.Conv1d(_CNN_EMBEDDING, _CNN_FILTERS, window) for window in _CNN_WINDOWS
         )
 
-    def encode(self, texts: list[str]) -> list[list[int]]:
+    def tokenize(self, texts: list[str]) -> list[list[int]]:
         return list(map(self.vocabulary.encode, texts))
 
-    def summarise(self, tokens: Tensor, real: Tensor) -> Tensor:
-        tokens, real = self.upload(tokens), self.upload(real)
-        embedded = (self.embedding(tokens) * real[:, :, None]).transpose(1, 2)
+    def summarise(self, tokens: Tensor, mask: Tensor) -> Tensor:
+        tokens, mask = self.upload(tokens), self.upload(mask)
+        embedded = (self.embedding(tokens) * mask[:, :, None]).transpose(1, 2)
         # A window starts at each real word, and sees zeros past the last.
         responses = [
-            filters(nn.functional.pad(embedded, (0, window - 1))).relu() * real[:, None]
+            filters(nn.functional.pad(embedded, (0, window - 1))).relu() * mask[:, None]
             for window, filters in zip(_CNN_WINDOWS, self.filters, strict=True)
         ]
         return torch.cat(responses, dim=1).amax(dim=2)

@@ -18,7 +18,7 @@ from kallos.evaluation.calibration import conformal_margins
 from kallos.evaluation.metrics import Metrics
 from kallos.models.captioner import Captioner, Captions
 from kallos.settings import Settings, TrainSettings
-from kallos.tasks.context import Origin
+from kallos.tasks.context import BuildContext
 from kallos.tasks.scorer import GENERATED, GIVEN, NO_TEXT, ScoringTask
 from kallos.tasks.task import Precomputed
 
@@ -64,18 +64,20 @@ def _pooled(grid: Tensor, cells: tuple[int, int]) -> Tensor:
 class FusionTask(ScoringTask):
     text: TextEncoder
 
-    def __init__(self, settings: FusionSettings, origin: Origin, cells: tuple[int, int]) -> None:
-        super().__init__(settings, origin)
-        self.cleaning = fit_cleaning(origin, settings.cleaning)
+    def __init__(
+        self, settings: FusionSettings, context: BuildContext, cells: tuple[int, int]
+    ) -> None:
+        super().__init__(settings, context)
+        self.cleaning = fit_cleaning(context, settings.cleaning)
         self.cells = cells
         self.encoder = image_encoder(
-            origin, settings.encoder, settings.image_size, settings.pretrained
+            context, settings.encoder, settings.image_size, settings.pretrained
         )
         if settings.freeze_encoder:
             self.precomputed.append(_FrozenCells(self.encoder, cells))
         self.reconstructs = bool(settings.captioner) and settings.missing_text != "empty"
         if settings.captioner and self.reconstructs:
-            captioner = bundle.carry_part(origin, "captioner", settings.captioner, "captioner")
+            captioner = bundle.carry_submodel(context, "captioner", settings.captioner, "captioner")
             assert isinstance(captioner, Captioner)
             self.captioner = captioner
             self.precomputed.append(Captions(captioner))
@@ -87,12 +89,14 @@ class FusionTask(ScoringTask):
     def fuse(self, cells: Tensor, texts: Sequence[str]) -> Tensor:
         """The head's outputs [B, target.width], from the image's vectors [B, N, C]."""
 
-    def rate(self, rows: Rows) -> Tensor:
-        return self._rate(self._see(rows), rows)
+    def forward_head(self, rows: Rows) -> Tensor:
+        return self._forward_head(self._encode(rows), rows)
 
-    def trace(self, pixels: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+    def forward_with_activations(self, pixels: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
         encoding = self.encoder(pixels)
-        return encoding.inner, self.scores_of(self._rate(_pooled(encoding.grid, self.cells), rows))
+        return encoding.inner, self.scores_of(
+            self._forward_head(_pooled(encoding.grid, self.cells), rows)
+        )
 
     def predict(self, rows: Rows) -> Rows:
         predicted = super().predict(rows)
@@ -101,23 +105,23 @@ class FusionTask(ScoringTask):
             predicted["generated_comment"] = np.where(rows["comments"] != "", "", rows["caption"])
         return predicted
 
-    def assess(self, rows: Rows) -> Rows:
-        cells = self._see(rows)
+    def evaluate_batch(self, rows: Rows) -> Rows:
+        cells = self._encode(rows)
         as_given, hidden = (
-            self.as_prediction(self._rate(cells, version).double().cpu().numpy())
+            self.as_prediction(self._forward_head(cells, version).double().cpu().numpy())
             for version in (rows, _hide(rows, np.ones(count(rows), dtype=bool)))
         )
-        assessed = as_given | {_HIDDEN + name: values for name, values in hidden.items()}
-        return assessed | self.truth(rows) | {"has_comments": rows["comments"] != ""}
+        evaluated = as_given | {_HIDDEN + name: values for name, values in hidden.items()}
+        return evaluated | self.truth(rows) | {"has_comments": rows["comments"] != ""}
 
-    def measure(self, assessed: Rows) -> Metrics:
-        hidden = super().measure(_without_comments(assessed))
-        return super().measure(assessed) | {"without_comments": hidden}
+    def metrics(self, evaluated: Rows) -> Metrics:
+        hidden = super().metrics(_without_comments(evaluated))
+        return super().metrics(evaluated) | {"without_comments": hidden}
 
-    def conclude(self, assessed: Rows) -> None:
+    def calibrate(self, evaluated: Rows) -> None:
         for state, rows in (
-            (GIVEN, take(assessed, assessed["has_comments"])),
-            (self._state_without_comments, _without_comments(assessed)),
+            (GIVEN, take(evaluated, evaluated["has_comments"])),
+            (self._state_without_comments, _without_comments(evaluated)),
         ):
             self.margins[state] = conformal_margins(rows["predicted_scores"], rows["scores"])
 
@@ -131,7 +135,7 @@ class FusionTask(ScoringTask):
     def _state_without_comments(self) -> str:
         return GENERATED if self.reconstructs else NO_TEXT
 
-    def _see(self, rows: Rows) -> Tensor:
+    def _encode(self, rows: Rows) -> Tensor:
         if self.settings.freeze_encoder:
             return self.tensor(rows["cells"])
         return _pooled(self.encoder(self.tensor(rows["pixels"])).grid, self.cells)
@@ -140,7 +144,7 @@ class FusionTask(ScoringTask):
         stand_in = rows["caption"] if self.reconstructs else ""
         return np.where(rows["comments"] != "", rows["comments"], stand_in).tolist()
 
-    def _rate(self, cells: Tensor, rows: Rows) -> Tensor:
+    def _forward_head(self, cells: Tensor, rows: Rows) -> Tensor:
         return self.rating_scale(self.fuse(cells, self._texts(rows)))
 
 
@@ -148,6 +152,6 @@ def _hide(rows: Rows, hidden: np.ndarray) -> Rows:
     return rows | {"comments": np.where(hidden, "", rows["comments"])}
 
 
-def _without_comments(assessed: Rows) -> Rows:
-    names = (name for name in assessed if name.startswith(_HIDDEN))
-    return assessed | {name.removeprefix(_HIDDEN): assessed[name] for name in names}
+def _without_comments(evaluated: Rows) -> Rows:
+    names = (name for name in evaluated if name.startswith(_HIDDEN))
+    return evaluated | {name.removeprefix(_HIDDEN): evaluated[name] for name in names}

@@ -14,7 +14,7 @@ from kallos.data.rows import stable_number
 from kallos.encoders import hub
 from kallos.encoders.image import ImageEncoder, image_encoder
 from kallos.errors import Refusal
-from kallos.tasks.context import Origin
+from kallos.tasks.context import BuildContext
 
 SYNTHETIC_GENERATOR = "synthetic:generator"
 EXTRACTOR_SIZE = 224
@@ -90,7 +90,7 @@ class Generator:
 
 
 def feature_extractor(name: str) -> ImageEncoder:
-    return image_encoder(Origin(is_new=True), name, EXTRACTOR_SIZE)
+    return image_encoder(BuildContext(is_new=True), name, EXTRACTOR_SIZE)
 
 
 def gaussian_of(batches: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -111,4 +111,7 @@ def frechet_distance(
     root = vectors * np.sqrt(values.clip(min=0))
     shared = np.sqrt(np.linalg.eigvalsh(root.T @ second[1] @ root).clip(min=0)).sum()
     apart = np.square(first[0] - second[0]).sum()
-    return max(0.0, float(apart + np.trace(first[1]) + np.trace(second[1]) - 2 * shared))
+    return max(
+        0.0,
+        float(apart + np.trace(first[1]) + np.trace(second[1]) - 2 * shared),
+    )

@@ -26,9 +26,9 @@ SCALE = (0, 10)
 
 def draw_painting(index: int, seed: int = 0) -> tuple[Image.Image, dict[str, float]]:
     """The picture, and its attributes on 0 to 10."""
-    chance = np.random.default_rng([seed, index])
-    dials = dict(zip(PAINTING_ATTRIBUTES, chance.random(8).tolist(), strict=True))
-    light, first_hue = 0.45 + 0.5 * dials["brightness"], chance.random()
+    rng = np.random.default_rng([seed, index])
+    dials = dict(zip(PAINTING_ATTRIBUTES, rng.random(8).tolist(), strict=True))
+    light, first_hue = 0.45 + 0.5 * dials["brightness"], rng.random()
     picture = Image.new("RGB", (SIDE, SIDE), _colour(0.12, 0.05, light))
     draw = ImageDraw.Draw(picture)
 
@@ -36,17 +36,17 @@ def draw_painting(index: int, seed: int = 0) -> tuple[Image.Image, dict[str, flo
     cell = SIDE / across
     radius = cell * (0.48 - 0.28 * dials["emptiness"])
     for place in np.ndindex(across, across):
-        stray = chance.uniform(-0.45, 0.45, 2) * (1 - dials["regularity"])
+        stray = rng.uniform(-0.45, 0.45, 2) * (1 - dials["regularity"])
         x, y = (np.array(place) + 0.5 + stray) * cell
-        hue = first_hue + chance.uniform(-0.5, 0.5) * (1 - dials["singleness"])
+        hue = first_hue + rng.uniform(-0.5, 0.5) * (1 - dials["singleness"])
         paint = _colour(hue % 1, 0.2 + 0.8 * dials["excitement"], 0.85 * light)
-        shape = draw.ellipse if chance.random() < 0.5 else draw.rectangle
+        shape = draw.ellipse if rng.random() < 0.5 else draw.rectangle
         shape((x - radius, y - radius, x + radius, y + radius), fill=paint)
     for _ in range(round(12 * dials["chaos"])):
-        path = chance.uniform(0, SIDE, 2) + chance.normal(0, SIDE / 8, (4, 2)).cumsum(axis=0)
+        path = rng.uniform(0, SIDE, 2) + rng.normal(0, SIDE / 8, (4, 2)).cumsum(axis=0)
         draw.line(path.flatten().tolist(), fill=_colour(0, 0, 0.1), width=2)
 
-    grain = chance.normal(0, 22 * dials["roughness"], (SIDE // 2, SIDE // 2, 1))
+    grain = rng.normal(0, 22 * dials["roughness"], (SIDE // 2, SIDE // 2, 1))
     pixels = np.asarray(picture) + grain.repeat(2, axis=0).repeat(2, axis=1)
     ratings = {name: round(SCALE[1] * dial, 2) for name, dial in dials.items()}
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), ratings

@@ -1,7 +1,7 @@
 """Where a task's parts come from: the hub and the training rows at first, later its bundle.
 
 A task's constructor is written once for both. Whatever it had to look up or fit goes through
-`Origin.document`, is saved in the bundle as JSON, and is handed back when the bundle is opened.
+`BuildContext.document`, is saved in the bundle as JSON, and is handed back when it is opened.
 """
 
 from collections.abc import Callable, Iterator
@@ -30,7 +30,7 @@ class TrainingSet(Protocol):
 
 
 @dataclass
-class Origin:
+class BuildContext:
     documents: dict[str, Any] = field(default_factory=dict)
     # True when pretrained weights must be fetched, because no bundle will supply them.
     is_new: bool = False

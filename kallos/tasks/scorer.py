@@ -11,10 +11,9 @@ from torch import Tensor, nn
 from kallos.data.rows import Rows, count
 from kallos.data.targets import Target
 from kallos.errors import Refusal
-from kallos.evaluation import metrics
 from kallos.evaluation.calibration import RatingSummary, conformal_margins, with_overall
-from kallos.evaluation.metrics import Metrics
-from kallos.tasks.context import Origin, TrainingSet
+from kallos.evaluation.metrics import Metrics, emd, mean_of, score_metrics
+from kallos.tasks.context import BuildContext, TrainingSet
 from kallos.tasks.losses import emd_loss, masked_mse
 from kallos.tasks.task import Task
 
@@ -54,21 +53,21 @@ def rating_head(width: int, outputs: int, dropout: float) -> nn.Module:
 class ScoringTask(Task):
     selection_metric = "srcc"
 
-    def __init__(self, settings: Any, origin: Origin) -> None:
-        super().__init__(settings, origin)
-        target = origin.document("target", lambda: _rated_target(origin.train).model_dump())
+    def __init__(self, settings: Any, context: BuildContext) -> None:
+        super().__init__(settings, context)
+        target = context.document("target", lambda: _rated_target(context.train).model_dump())
         self.target = Target.model_validate(target)
-        ratings = origin.document("ratings", lambda: _summary(origin.train).model_dump())
+        ratings = context.document("ratings", lambda: _summary(context.train).model_dump())
         self.ratings = RatingSummary.model_validate(ratings)
         # Half-widths of the intervals, for each state of the text.
-        self.margins: dict[str, list[float | None]] = origin.document("margins", dict)
+        self.margins: dict[str, list[float | None]] = context.document("margins", dict)
         self.rating_scale = RatingScale(self.ratings)
 
     @abstractmethod
-    def rate(self, rows: Rows) -> Tensor:
+    def forward_head(self, rows: Rows) -> Tensor:
         """A distribution over the bins, or a score for each attribute: [B, target.width]."""
 
-    def trace(self, pixels: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+    def forward_with_activations(self, pixels: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
         """For heat maps: a late map or token sequence, and the scores [B, A] that follow from it.
 
         `pixels` stands in for the first column of `preprocessing.image_sizes`.
@@ -77,17 +76,19 @@ class ScoringTask(Task):
 
     def forward(self, rows: Rows) -> Tensor:
         if self.target.kind == "votes":
-            return emd_loss(self.rate(rows), self.tensor(rows["distribution"]))
-        return masked_mse(self.rate(rows), self.tensor(rows["scores"]), self.rating_scale.spread)
+            return emd_loss(self.forward_head(rows), self.tensor(rows["distribution"]))
+        return masked_mse(
+            self.forward_head(rows), self.tensor(rows["scores"]), self.rating_scale.spread
+        )
 
     def scores_of(self, rated: Tensor) -> Tensor:
-        """The mean ratings [B, A] of what `rate` gave."""
+        """The mean ratings [B, A] of what `forward_head` gave."""
         if self.target.kind == "votes":
             return rated @ rated.new_tensor(self.target.bins)[:, None]
         return rated
 
     def predict(self, rows: Rows) -> Rows:
-        return self.as_prediction(self.rate(rows).double().cpu().numpy())
+        return self.as_prediction(self.forward_head(rows).double().cpu().numpy())
 
     def as_prediction(self, rated: np.ndarray) -> Rows:
         columns = self.target.columns(rated)
@@ -95,7 +96,7 @@ class ScoringTask(Task):
             columns["scores"] = columns["scores"].clip(*self.target.scale)
         return {f"predicted_{name}": values for name, values in columns.items()}
 
-    def assess(self, rows: Rows) -> Rows:
+    def evaluate_batch(self, rows: Rows) -> Rows:
         return self.predict(rows) | self.truth(rows)
 
     @staticmethod
@@ -107,42 +108,42 @@ class ScoringTask(Task):
         return self.target.scale or self.ratings.seen_range
 
     @property
-    def yardstick(self) -> str:
+    def objective(self) -> str:
         return self.target.model_copy(update={"names": sorted(self.target.names)}).describe()
 
-    def measure(self, assessed: Rows) -> Metrics:
+    def metrics(self, evaluated: Rows) -> Metrics:
         by_name = {}
         for index, name in enumerate(self.target.names):
             threshold = self.target.threshold
-            by_name[name] = metrics.score_metrics(
-                assessed["predicted_scores"][:, index],
-                assessed["scores"][:, index],
+            by_name[name] = score_metrics(
+                evaluated["predicted_scores"][:, index],
+                evaluated["scores"][:, index],
                 self.ratings.medians[index] if threshold is None else threshold,
             )
             by_name[name]["mse_unit"] = by_name[name]["mse"] / float(np.ptp(self.scale)) ** 2
-        measured = metrics.mean_of(list(by_name.values()))
+        measured = mean_of(list(by_name.values()))
         if self.target.kind == "attributes":
             measured["attributes"] = by_name
-        if "distribution" in assessed:
-            measured["emd"] = metrics.emd(
-                assessed["predicted_distribution"], assessed["distribution"]
-            )
+        if "distribution" in evaluated:
+            measured["emd"] = emd(evaluated["predicted_distribution"], evaluated["distribution"])
         return measured
 
-    def baseline(self, assessed: Rows) -> Metrics:
+    def baseline(self, evaluated: Rows) -> Metrics:
         """Answering every image with the average training rating."""
-        average = np.tile(self.ratings.distribution or self.ratings.means, (count(assessed), 1))
-        return ScoringTask.measure(self, assessed | self.as_prediction(average))
+        average = np.tile(self.ratings.distribution or self.ratings.means, (count(evaluated), 1))
+        return ScoringTask.metrics(self, evaluated | self.as_prediction(average))
 
-    def conclude(self, assessed: Rows) -> None:
-        self.margins[NO_TEXT] = conformal_margins(assessed["predicted_scores"], assessed["scores"])
+    def calibrate(self, evaluated: Rows) -> None:
+        self.margins[NO_TEXT] = conformal_margins(
+            evaluated["predicted_scores"], evaluated["scores"]
+        )
 
-    def pictures(self, sample: Rows, assessed: Rows | None) -> dict[str, Image.Image]:
+    def pictures(self, sample: Rows, evaluated: Rows | None) -> dict[str, Image.Image]:
         from kallos.visuals import (
             plots,  # Matplotlib is slow to import, and only a finished run draws.
         )
 
-        return plots.of_scores(assessed, self.target.names) if assessed else {}
+        return plots.of_scores(evaluated, self.target.names) if evaluated else {}
 
     def replies(self, predicted: Rows) -> list[dict[str, Any]]:
         """What a caller is told of each row of `predict`."""

@@ -19,7 +19,7 @@ from kallos.data.rows import Rows, stack
 from kallos.errors import Refusal
 from kallos.evaluation.metrics import Metrics
 from kallos.settings import Settings, TrainSettings
-from kallos.tasks.context import Origin
+from kallos.tasks.context import BuildContext
 
 _FAMILIES = "kallos.models"
 
@@ -77,10 +77,10 @@ class Task(nn.Module, ABC):
 
     preprocessing: Preprocessing
 
-    def __init__(self, settings: Any, origin: Origin) -> None:
+    def __init__(self, settings: Any, context: BuildContext) -> None:
         super().__init__()
         self.settings = settings
-        self.documents = origin.documents
+        self.documents = context.documents
         self.precomputed: list[Precomputed] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -100,7 +100,7 @@ class Task(nn.Module, ABC):
     def tensor(self, values: np.ndarray) -> Tensor:
         return upload(values, self.device)
 
-    def complete(self, prepared: Sequence[dict[str, Any]]) -> Rows:
+    def collate(self, prepared: Sequence[dict[str, Any]]) -> Rows:
         """A caller's rows as a batch, with the precomputed columns."""
         rows = stack(prepared)
         for column in self.precomputed:
@@ -112,18 +112,18 @@ class Task(nn.Module, ABC):
         """Each row's loss [B]."""
 
     @abstractmethod
-    def assess(self, rows: Rows) -> Rows:
-        """A few numbers a row, which `measure` turns into metrics once all rows are in."""
+    def evaluate_batch(self, rows: Rows) -> Rows:
+        """A few numbers a row, which `metrics` turns into metrics once all rows are in."""
 
     @abstractmethod
-    def measure(self, assessed: Rows) -> Metrics: ...
+    def metrics(self, evaluated: Rows) -> Metrics: ...
 
     @property
-    def yardstick(self) -> str:
+    def objective(self) -> str:
         """What the metrics measure. Two models can be compared only if theirs are the same."""
         return f"a {self.family} model"
 
-    def baseline(self, assessed: Rows) -> Metrics:
+    def baseline(self, evaluated: Rows) -> Metrics:
         """The metrics of a method that learns nothing."""
         return {}
 
@@ -143,10 +143,10 @@ class Task(nn.Module, ABC):
         """Those that `train.compile` compiles. Text would be compiled again for each length."""
         return [part for name, part in self.named_children() if name == "encoder"]
 
-    def conclude(self, assessed: Rows) -> None:
+    def calibrate(self, evaluated: Rows) -> None:
         """Learn from the best epoch's assessment of `val` what the bundle needs."""
 
-    def pictures(self, sample: Rows, assessed: Rows | None) -> dict[str, Image.Image]:
+    def pictures(self, sample: Rows, evaluated: Rows | None) -> dict[str, Image.Image]:
         """What to show of a finished run, from a few rows and the assessment of `val`."""
         return {}
 
@@ -166,7 +166,7 @@ def rebuild_task(
     kind = task_type(family)
     # The first, random weights must not use up the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
-        task = kind(kind.settings_type.model_validate(settings), Origin(documents))
+        task = kind(kind.settings_type.model_validate(settings), BuildContext(documents))
     if weights is not None:
         task.load_state_dict({key: torch.tensor(value) for key, value in weights.items()})
     return task.eval()

@@ -25,7 +25,7 @@ def heat_map(task: ScoringTask, row: Rows, attribute: str | None) -> np.ndarray:
     noisy = (pixels + _NOISE * noise.to(pixels.device)).clamp(0, 255)
     with torch.enable_grad():
         # The clean picture gives the activations, and the noisy ones give the gradients.
-        layer, scores = task.trace(
+        layer, scores = task.forward_with_activations(
             torch.cat([pixels, noisy]).requires_grad_(), take(row, np.zeros(1 + _SAMPLES, int))
         )
         (gradients,) = torch.autograd.grad(scores[:, columns].mean(dim=1).sum(), layer)

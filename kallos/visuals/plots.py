@@ -28,23 +28,25 @@ def panels(number: int, inches: float, most_columns: int = 4) -> tuple[Figure, l
     return figure, [figure.add_subplot(lines, columns, index + 1) for index in range(number)]
 
 
-def of_scores(assessed: Rows, names: Sequence[str]) -> dict[str, Image.Image]:
+def of_scores(evaluated: Rows, names: Sequence[str]) -> dict[str, Image.Image]:
     return {
-        "predicted_against_true": _by_attribute(_scatter, assessed, names),
-        "score_distributions": _by_attribute(_histograms, assessed, names),
+        "predicted_against_true": _by_attribute(_scatter, evaluated, names),
+        "score_distributions": _by_attribute(_histograms, evaluated, names),
     }
 
 
 def _by_attribute(
-    draw: Callable[[Axes, np.ndarray, np.ndarray], None], assessed: Rows, names: Sequence[str]
+    draw: Callable[[Axes, np.ndarray, np.ndarray], None], evaluated: Rows, names: Sequence[str]
 ) -> Image.Image:
     figure, all_axes = panels(len(names), inches=4.4 if len(names) == 1 else 3)
     for index, (name, axes) in enumerate(zip(names, all_axes, strict=True)):
-        rated = ~np.isnan(assessed["scores"][:, index])
+        rated = ~np.isnan(evaluated["scores"][:, index])
         axes.set_title(name, parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
         if rated.any():
-            draw(axes, assessed["predicted_scores"][rated, index], assessed["scores"][rated, index])
+            draw(
+                axes, evaluated["predicted_scores"][rated, index], evaluated["scores"][rated, index]
+            )
     return render(figure)
 
 

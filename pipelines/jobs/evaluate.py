@@ -25,7 +25,7 @@ from training.preparation import check_inputs
 class Evaluation:
     task: Task
     selection: Selection
-    assessed: Rows
+    evaluated: Rows
     # What `--json` prints.
     summary: dict[str, Any]
 
@@ -40,34 +40,34 @@ def evaluate(
         capacity.require_shared(dataset.location, "the data set")
         check_inputs(task, dataset, f"The model {card.name}")
         selection = _unseen_rows(dataset, split, seen.rated, missing_rate)
-        assessed = assess_rows(task, selection)
+        evaluated = evaluate_rows(task, selection)
 
     comparable = _on_one_scale(task, selection.target)
     if not comparable:
         say("The model and the data have different scales, so only correlations are reported.")
 
     def measure(rows: Rows) -> Metrics:
-        return task.measure(rows) if comparable else _correlations(task.measure(rows))
+        return task.metrics(rows) if comparable else _correlations(task.metrics(rows))
 
     summary = {
         "model": card.name,
         "version": card.version,
         "split": split,
-        "rows": count(assessed),
+        "rows": count(evaluated),
         "seen_in_training": selection.left_out,
         "seen_in_pretraining": sum(
-            not seen.pixels_only.isdisjoint(m) for m in selection.row_marks()
+            not seen.pixels_only.isdisjoint(m) for m in selection.keys_by_row()
         ),
-        "metrics": measure(assessed),
-        "intervals": bootstrap_intervals(measure, assessed),
-        "baseline": task.baseline(assessed) if comparable else {},
+        "metrics": measure(evaluated),
+        "intervals": bootstrap_intervals(measure, evaluated),
+        "baseline": task.baseline(evaluated) if comparable else {},
         "rater_agreement": dataset.manifest.rater_agreement,
         "data_fingerprint": dataset.manifest.fingerprint,
     }
-    return Evaluation(task, selection, assessed, summary)
+    return Evaluation(task, selection, evaluated, summary)
 
 
-def assess_rows(task: Task, selection: Selection) -> Rows:
+def evaluate_rows(task: Task, selection: Selection) -> Rows:
     model_target = task.target if isinstance(task, ScoringTask) else None
     if model_target:
         _check_targets_meet(model_target, selection.target)
@@ -80,7 +80,7 @@ def assess_rows(task: Task, selection: Selection) -> Rows:
 
     parts, done = [], 0
     with progress_bar("Evaluating", len(selection)) as show:
-        for part in run_model(task, selection.pieces, read, loop.assess):
+        for part in run_model(task, selection.pieces, read, loop.evaluate_batch):
             parts.append(part)
             show(done := done + count(part))
     assert done == len(selection), "every row is assessed exactly once"

@@ -6,7 +6,7 @@ from cluster.data.dataset import DataSet
 from kallos import bundle
 from kallos.errors import Refusal
 from kallos.evaluation.metrics import improves
-from pipelines.jobs.evaluate import assess_rows
+from pipelines.jobs.evaluate import evaluate_rows
 from pipelines.output.tables import number
 from training.preparation import check_inputs
 
@@ -65,8 +65,8 @@ def _measure_both(
 ) -> tuple[str, int, float, float]:
     folders = [champion.bundle(), challenger.bundle()]
     old, new = map(bundle.load_task, folders)
-    if old.yardstick != new.yardstick:
-        raise Refusal(f"It is for {old.yardstick}, and {challenger} is for {new.yardstick}.")
+    if old.objective != new.objective:
+        raise Refusal(f"It is for {old.objective}, and {challenger} is for {new.objective}.")
     check_inputs(old, dataset, "It")
     seen = bundle.read_seen(folders[0]) | bundle.read_seen(folders[1])
     # For a model that learns from pixels alone, having seen them is having trained on them.
@@ -77,5 +77,5 @@ def _measure_both(
             f"Only {len(rows)} val rows are new to both, and a comparison needs {FEWEST_ROWS}."
         )
     metric = new.selection_metric
-    old_value, new_value = (task.measure(assess_rows(task, rows))[metric] for task in (old, new))
+    old_value, new_value = (task.metrics(evaluate_rows(task, rows))[metric] for task in (old, new))
     return metric, len(rows), old_value, new_value

@@ -12,7 +12,7 @@ from cluster.data.dataset import DataSet
 from cluster.ray_session import ray_session
 from kallos.errors import Refusal
 from kallos.visuals import plots
-from pipelines.jobs.train import check_start, conclude
+from pipelines.jobs.train import check_start, put_to_gate
 from training.precompute import reader_for
 from training.preparation import prepare
 from training.run import RunRecord, Training, check_watch, check_workers, identity_of, new_run_name
@@ -60,7 +60,7 @@ def sweep(
             with (plot_file := ledger.sweep.folder / "trials.png").draft() as draft:
                 plot.save(draft, "PNG")
             result = {"run_id": tracked.id, "metric": metric, "plot": plot_file.uri}
-            return conclude(version, dataset) | result | {"trials": listed}
+            return put_to_gate(version, dataset) | result | {"trials": listed}
 
 
 def _best(trials: list[Trial], metric: str) -> Trial:

@@ -42,7 +42,7 @@ def train(
         with record.tracked.running():
             if version := registry.version_from(name, record.tracked.id):
                 say(f"The run {run} has already finished")
-                registry.stamp(version, bundle.read_card(version.bundle()))
+                registry.write_version_number(version, bundle.read_card(version.bundle()))
             else:
                 training = Training(name, recipe, dataset, prepared, record)
                 training.fit_task()
@@ -50,7 +50,7 @@ def train(
                     device = "GPU" if plan.gpus else "CPU"
                     say(f"Training on {plan.count} {device} worker(s). To resume, add --run {run}")
                 version = training.register(training.run_loop(plan))
-            return conclude(version, dataset)
+            return put_to_gate(version, dataset)
 
 
 def check_start(name: str, run: str) -> None:
@@ -61,7 +61,7 @@ def check_start(name: str, run: str) -> None:
     tracking.client()
 
 
-def conclude(version: registry.Version, dataset: DataSet) -> dict[str, Any]:
+def put_to_gate(version: registry.Version, dataset: DataSet) -> dict[str, Any]:
     verdict = gate.judge(version, dataset)
     measured = bundle.read_card(version.bundle()).provenance["metrics"]
     return {

@@ -34,11 +34,11 @@ def write_report(evaluation: Evaluation, file: Location) -> None:
 
 
 def render_report(evaluation: Evaluation) -> bytes:
-    task, assessed = evaluation.task, evaluation.assessed
+    task, evaluated = evaluation.task, evaluation.evaluated
     charts, galleries = {}, {}
     if isinstance(task, ScoringTask):
-        charts = plots.of_scores(assessed, task.target.names)
-        galleries = _galleries(assessed, evaluation.selection)
+        charts = plots.of_scores(evaluated, task.target.names)
+        galleries = _galleries(evaluated, evaluation.selection)
     template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True).render(
         summary=evaluation.summary,
@@ -50,10 +50,10 @@ def render_report(evaluation: Evaluation) -> bytes:
     return page.encode()
 
 
-def _galleries(assessed: Rows, selection: Selection) -> dict[str, list[dict[str, Any]]]:
+def _galleries(evaluated: Rows, selection: Selection) -> dict[str, list[dict[str, Any]]]:
     """With several attributes, a row stands for the mean of those that it is rated on."""
-    true = np.ma.masked_invalid(assessed["scores"])
-    predicted = np.ma.masked_array(assessed["predicted_scores"], true.mask)
+    true = np.ma.masked_invalid(evaluated["scores"])
+    predicted = np.ma.masked_array(evaluated["predicted_scores"], true.mask)
     score, miss = predicted.mean(axis=1), np.abs(predicted - true).mean(axis=1)
     orders = {"Scored best": -score, "Scored worst": score, "Largest misses": -miss}
     chosen = {title: key.argsort()[: min(_EXAMPLES, key.count())] for title, key in orders.items()}

@@ -74,10 +74,10 @@ class IngestStep(Step):
             shards.check_destination(out := Location.of(self.out))
             return _as_result(ingest.summarise(ingest.store(listing, out)))
 
-        return context.once(["ingest", self.out, _stamp(listing)], work, _is_still_there)
+        return context.once(["ingest", self.out, _source_digest(listing)], work, _is_still_there)
 
 
-def _stamp(listing: Listing) -> str:
+def _source_digest(listing: Listing) -> str:
     """Changes when a rating, a comment or an image file does, without reading any image."""
     stamps: dict[Location, str] = {}
     for folder in {entry.image.parent for entry in listing.entries if entry.image}:

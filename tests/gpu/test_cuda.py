@@ -21,7 +21,7 @@ from kallos.config import descriptions
 from kallos.predictor import Predictor
 from kallos.synthetic.photos import draw_photo
 from training import checkpoint
-from training.loop import Loop, assess
+from training.loop import Loop, evaluate_batch
 from training.recipe import RECIPES
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -67,10 +67,10 @@ def test_gradients_agree_with_the_cpus(on_cpu):
 
 def test_the_assessment_agrees_with_the_cpus(on_cpu):
     _, task, rows = on_cpu
-    expected, assessed = assess(task, rows), assess(on_gpu(task), rows)
+    expected, evaluated = evaluate_batch(task, rows), evaluate_batch(on_gpu(task), rows)
     for name, values in expected.items():
         if values.dtype.kind == "f":
-            assert assessed[name] == pytest.approx(values, abs=2e-3), name
+            assert evaluated[name] == pytest.approx(values, abs=2e-3), name
 
 
 def test_a_model_trained_on_the_gpu_resumes_and_answers_alike_on_the_cpu(on_cpu, tmp_path):
@@ -130,12 +130,12 @@ def test_the_fitted_micro_batch_fills_a_card_and_fits(hub, name, gigabytes, prec
 def test_the_loop_fits_the_micro_batch_and_says_so(hub):
     recipe, task = untrained("mmmb", hub, {"train.batch_size": 12, "train.epochs": 1})
     ready_for_training(task, recipe.train, GPU)
-    rows, site, sizes = synthetic_rows(task, 12, seed=0), mock.Mock(), []
-    site.train_batches.return_value, site.val_batches.return_value = [rows, rows], [rows]
-    site.last_checkpoint = contextlib.nullcontext
+    rows, backend, sizes = synthetic_rows(task, 12, seed=0), mock.Mock(), []
+    backend.train_batches.return_value, backend.val_batches.return_value = [rows, rows], [rows]
+    backend.last_checkpoint = contextlib.nullcontext
     task.encoder.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
-    Loop(task, recipe.train, 24, site).run()
-    assert site.announce.call_args_list.count(mock.call({"micro_batch_size": 12})) == 1
+    Loop(task, recipe.train, 24, backend).run()
+    assert backend.emit.call_args_list.count(mock.call({"micro_batch_size": 12})) == 1
     assert sizes[-3:] == [12, 12, 12]
 
 

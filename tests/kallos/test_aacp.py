@@ -112,6 +112,6 @@ def test_a_blank_cell_is_unrated_and_never_zero(zoo, recipe, tmp_path):
     dataset = ingest(tmp_path / "t.csv", tmp_path / "set", images=str(zoo.folder / "paintings"))
     local = Local.of(recipe, dataset, {"train.epochs": 1})
     local.run(tmp_path / "checkpoint")
-    assessed = loop.assess(local.task, local.val_rows)
-    assert assessed["predicted_scores"][:, 0].min() > 95
-    assert local.task.measure(assessed)["attributes"]["brightness"]["mae"] < 5
+    evaluated = loop.evaluate_batch(local.task, local.val_rows)
+    assert evaluated["predicted_scores"][:, 0].min() > 95
+    assert local.task.metrics(evaluated)["attributes"]["brightness"]["mae"] < 5

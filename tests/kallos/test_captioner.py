@@ -69,7 +69,7 @@ def test_the_loss_is_the_negative_log_likelihood_plus_the_attention_penalty(zoo)
     rows = take(read_rows(task, zoo.photos.select("val")), slice(2))
     rows["comments"] = np.array(["what a dull mood", ""], dtype=object)
     words = [*task.vocabulary.encode("what a dull mood"), END]
-    features = task.see(task.tensor(rows["pixels"][:1]))
+    features = task.encode(task.tensor(rows["pixels"][:1]))
     logits, attention = task.decoder(features, torch.tensor([[START, *words[:-1]]]))
     likelihood = logits[0].log_softmax(dim=1)[range(5), words].mean()
     expected = -likelihood + (1 - attention[0].sum(dim=0)).square().mean()

@@ -45,8 +45,8 @@ def test_a_reconstruction_takes_nothing_from_the_hidden_pixels(trained):
 
 def test_it_rebuilds_unseen_paintings_better_than_flat_patches(trained):
     task, rows = trained
-    assessed = loop.assess(task, rows)
-    measured, flat = task.measure(assessed), task.baseline(assessed)
+    evaluated = loop.evaluate_batch(task, rows)
+    measured, flat = task.metrics(evaluated), task.baseline(evaluated)
     assert measured["loss"] < flat["loss"]
     assert measured["pixel_mse"] < flat["pixel_mse"]
 

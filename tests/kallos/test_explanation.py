@@ -12,11 +12,11 @@ SPOTS = {"red": (220, 30, 30), "blue": (30, 30, 220)}
 
 
 def spotted(seed):
-    chance = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     picture, places, sizes = Image.new("RGB", (SIDE, SIDE), "white"), {}, {}
-    for name, quarter in zip([*SPOTS, "grey", "grey"], chance.permutation(4), strict=True):
-        places[name], sizes[name] = divmod(int(quarter), 2), chance.uniform(6, 24)
-        centre = np.array(places[name][::-1]) * 64 + 32 + chance.uniform(-6, 6, 2)
+    for name, quarter in zip([*SPOTS, "grey", "grey"], rng.permutation(4), strict=True):
+        places[name], sizes[name] = divmod(int(quarter), 2), rng.uniform(6, 24)
+        centre = np.array(places[name][::-1]) * 64 + 32 + rng.uniform(-6, 6, 2)
         ImageDraw.Draw(picture).circle(centre.tolist(), sizes[name], SPOTS.get(name, "grey"))
     return picture, places, sizes
 

@@ -15,8 +15,8 @@ from torch import nn
 import kallos
 from kallos import bundle
 from kallos.compute.kernels import use_fast_linear
-from kallos.compute.onnx_export import ExportFailed, export_parts, export_task
-from kallos.compute.onnx_runtime import Exportable, Graph, exportable_parts
+from kallos.compute.onnx_export import ExportFailed, export_encoders, export_task
+from kallos.compute.onnx_runtime import Exportable, Graph, exportable_encoders
 from kallos.errors import Refusal
 from tests.support.models import SCORERS
 
@@ -34,7 +34,7 @@ class Doubler(Exportable):
 
 
 def forbid_torch(predictor):
-    for part in exportable_parts(predictor.task).values():
+    for part in exportable_encoders(predictor.task).values():
         part.compute = None
     return predictor
 
@@ -72,13 +72,13 @@ def test_other_kinds_of_encoder_export(zoo, encoder):
 def test_a_layer_on_onednn_exports(monkeypatch):
     monkeypatch.setattr("kallos.compute.kernels._HAS_AVX512", True)
     use_fast_linear(part := Doubler())
-    export_parts(part)
+    export_encoders(part)
     assert part.graph
 
 
 def test_gradients_come_from_torch_and_exporting_draws_no_random_numbers():
     part, state = Doubler(), torch.get_rng_state()
-    export_parts(part)
+    export_encoders(part)
     assert torch.equal(torch.get_rng_state(), state)
     assert part.run(*part.example(3))[0].requires_grad
 
@@ -94,7 +94,7 @@ def test_gradients_come_from_torch_and_exporting_draws_no_random_numbers():
 )
 def test_a_graph_that_differs_from_torch_is_not_kept(after):
     with pytest.raises(ExportFailed, match="the encoder cannot be exported"):
-        export_parts(part := Doubler(after))
+        export_encoders(part := Doubler(after))
     assert part.graph is None
 
 
@@ -118,7 +118,7 @@ def test_a_damaged_graph_is_refused_with_the_way_out(zoo, tmp_path):
 def test_a_graph_cannot_read_a_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.ones(300, np.float32).tofile("private")
-    export_parts(part := Doubler())
+    export_encoders(part := Doubler())
     model = onnx.load_from_string(part.graph.onnx)
     model.graph.input.remove(next(v for v in model.graph.input if v.name == "layer.bias"))
     model.graph.initializer.add(

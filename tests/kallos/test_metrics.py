@@ -12,9 +12,9 @@ from kallos.tasks.losses import emd_loss, masked_mse
 
 @pytest.mark.parametrize("seed", range(5))
 def test_correlations_match_scipy_with_ties(seed):
-    chance = np.random.default_rng(seed)
-    true = chance.integers(1, 8, 200).astype(float)
-    predicted = (true + chance.normal(0, 2, 200)).round(1)
+    rng = np.random.default_rng(seed)
+    true = rng.integers(1, 8, 200).astype(float)
+    predicted = (true + rng.normal(0, 2, 200)).round(1)
     measured = metrics.score_metrics(predicted, true, threshold=4)
     assert measured["srcc"] == pytest.approx(stats.spearmanr(predicted, true).statistic)
     assert measured["plcc"] == pytest.approx(stats.pearsonr(predicted, true).statistic)
@@ -76,9 +76,9 @@ def test_bootstrap_interval_of_a_mean_is_wider_when_rows_come_in_groups():
 
 
 def test_conformal_interval_covers_nine_in_ten_and_needs_twenty_rows():
-    chance = np.random.default_rng(0)
-    margin = conformal_margins(np.zeros((2000, 1)), chance.normal(size=(2000, 1)))[0]
-    assert np.mean(np.abs(chance.normal(size=20_000)) <= margin) == pytest.approx(0.9, abs=0.015)
+    rng = np.random.default_rng(0)
+    margin = conformal_margins(np.zeros((2000, 1)), rng.normal(size=(2000, 1)))[0]
+    assert np.mean(np.abs(rng.normal(size=20_000)) <= margin) == pytest.approx(0.9, abs=0.015)
     assert conformal_margins(np.zeros((19, 1)), np.ones((19, 1))) == [None, None]
 
 

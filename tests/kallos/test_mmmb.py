@@ -36,7 +36,7 @@ def joined(task, *texts):
 
 def test_the_sequence_is_cls_image_sep_text(mmmb):
     cells, sequence = joined(mmmb, "nice light")
-    words = mmmb.text.embed(torch.tensor([CLS, SEP, *mmmb.text.encode(["nice light"])[0]]))
+    words = mmmb.text.embed(torch.tensor([CLS, SEP, *mmmb.text.tokenize(["nice light"])[0]]))
     expected = torch.cat([words[:1], mmmb.to_tokens(cells[0]), words[1:]])
     torch.testing.assert_close(sequence.embedded[0], expected)
     assert sequence.segments[0].tolist() == [0] * 11 + [1, 1]
@@ -61,11 +61,11 @@ def test_the_whole_is_at_most_512_long(mmmb):
 
 def test_padding_to_512_changes_no_output(mmmb):
     cells = torch.randn(1, 9, mmmb.encoder.width)
-    tokens, real = mmmb.text.batch(["nice light"])
-    padded = [torch.nn.functional.pad(values, (0, 499)) for values in (tokens, real)]
-    embedded, segments, positions, real = mmmb.join(cells, *padded)
+    tokens, mask = mmmb.text.batch(["nice light"])
+    padded = [torch.nn.functional.pad(values, (0, 499)) for values in (tokens, mask)]
+    embedded, segments, positions, mask = mmmb.join(cells, *padded)
     in_full = mmmb.text.network(
-        inputs_embeds=embedded, token_type_ids=segments, position_ids=positions, attention_mask=real
+        inputs_embeds=embedded, token_type_ids=segments, position_ids=positions, attention_mask=mask
     ).last_hidden_state
     assert embedded.shape[1] == 512
     expected = mmmb.head(in_full[:, 0])
@@ -84,7 +84,7 @@ def test_rows_packed_for_a_gpu_give_the_same_vectors_and_gradients(mmmb):
     texts = ["dark " * 300, "", "nice light", "a tilted line " * 40, "good", "pale " * 600]
     cells = torch.randn(6, 9, mmmb.encoder.width, requires_grad=True)
     weights, results = torch.randn(6, mmmb.text.width), []
-    for read in mmmb.text.read_in_groups, mmmb.text.read_packed:
+    for read in mmmb.text.forward_grouped, mmmb.text.forward_packed:
         with torch.enable_grad():
             vectors = read(*mmmb.join(cells, *mmmb.text.batch(texts)))
             wanted = [cells, *mmmb.text.parameters()]
@@ -108,12 +108,12 @@ def test_batch_norm_sees_the_same_images_together_whatever_their_comments(zoo):
     rows = take(local.train_rows, slice(8))
     rows["comments"] = np.array(["light " * words for words in (40, 1) * 4], dtype=object)
     task.encoder.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].numpy()))
-    optimise(task, task, make_optimiser(task, settings), rows, settings, rate=0)
+    optimise(task, task, make_optimiser(task, settings), rows, settings, lr=0)
     np.testing.assert_array_equal(seen, np.split(rows["pixels"], 2))
 
 
 def test_a_comment_cannot_spell_a_special_token(mmmb):
-    assert not {0, CLS, SEP} & set(mmmb.text.encode(["[CLS] [SEP] [PAD]"])[0])
+    assert not {0, CLS, SEP} & set(mmmb.text.tokenize(["[CLS] [SEP] [PAD]"])[0])
 
 
 def test_bert_alone_reads_what_it_was_pretrained_on(zoo):
@@ -133,7 +133,7 @@ def test_each_of_the_papers_encoders_needs_only_a_setting(zoo, encoder, width):
     task = new_task(zoo, encoder=f"timm/{encoder}", pretrained=False, image_dim=1024)
     assert (task.to_image_dim.in_features, task.to_image_dim.out_features) == (width, 1024)
     rows = take(read_rows(task, zoo.photos.select("val")), slice(2))
-    assert task.rate(rows).sum(dim=1).tolist() == pytest.approx([1, 1])
+    assert task.forward_head(rows).sum(dim=1).tolist() == pytest.approx([1, 1])
 
 
 def test_concat_takes_text_cnn_too(zoo):

@@ -72,10 +72,10 @@ def test_prompts_cover_every_combination_before_any_repeats():
 
 
 def test_the_frechet_distance_matches_the_textbook_formula():
-    chance = np.random.default_rng(0)
-    first, second = (chance.normal(size=(200, 6)) @ chance.normal(size=(6, 6)) + n for n in (0, 1))
+    rng = np.random.default_rng(0)
+    first, second = (rng.normal(size=(200, 6)) @ rng.normal(size=(6, 6)) + n for n in (0, 1))
     one, two = np.cov(first.T), np.cov(second.T)
     expected = np.square(first.mean(0) - second.mean(0)).sum()
-    expected += np.trace(one + two - 2 * linalg.sqrtm(one @ two).real)
+    expected += np.forward_with_activations(one + two - 2 * linalg.sqrtm(one @ two).real)
     gaussians = (expansion.gaussian_of(np.split(rows, 4)) for rows in (first, second))
     assert expansion.frechet_distance(*gaussians) == pytest.approx(expected)

@@ -61,12 +61,12 @@ class Interruption(Exception):
     pass
 
 
-class LocalSite:
+class MemoryBackend:
     """Every step holds the same rows, however many workers share it."""
 
-    def __init__(self, train, val, folder, stop_after_commits=None):
+    def __init__(self, train, val, folder, stop_after_checkpoints=None):
         self.train, self.val, self.folder = train, val, Path(folder)
-        self.commits_left = stop_after_commits
+        self.checkpoints_left = stop_after_checkpoints
         joined = distributed.is_initialized()
         self.rank = distributed.get_rank() if joined else 0
         self.workers = distributed.get_world_size() if joined else 1
@@ -82,16 +82,16 @@ class LocalSite:
     def last_checkpoint(self):
         return contextlib.nullcontext(self.folder if self.folder.exists() else None)
 
-    def commit(self, folder, metrics):
+    def save_checkpoint(self, folder, metrics):
         if folder:
             shutil.rmtree(self.folder, ignore_errors=True)
             shutil.copytree(folder, self.folder)
-        if self.commits_left is not None:
-            self.commits_left -= 1
-            if not self.commits_left:
+        if self.checkpoints_left is not None:
+            self.checkpoints_left -= 1
+            if not self.checkpoints_left:
                 raise Interruption
 
-    def announce(self, event):
+    def emit(self, event):
         self.events.append(event)
 
     def _batches(self, rows, order, size):
@@ -122,13 +122,13 @@ class Local:
     def task(self):
         return self.prepared.task
 
-    def run(self, folder, **site_options):
+    def run(self, folder, **backend_options):
         """Leaves the task at its best epoch, and returns the loop's events."""
-        site = LocalSite(self.train_rows, self.val_rows, folder, **site_options)
-        loop.Loop(self.task, self.recipe.train, count(self.train_rows), site).run()
-        if site.rank == 0:
+        backend = MemoryBackend(self.train_rows, self.val_rows, folder, **backend_options)
+        loop.Loop(self.task, self.recipe.train, count(self.train_rows), backend).run()
+        if backend.rank == 0:
             checkpoint.adopt_best(Path(folder), self.task)
-        return site.events
+        return backend.events
 
     def register(self, name, folder):
         return registry.register(self.save(folder / "bundle", name), Run.create(name, "local").id)
@@ -140,7 +140,7 @@ class Local:
 
 
 def measure(task, dataset, split):
-    return task.measure(loop.assess(task.eval(), read_rows(task, dataset.select(split))))
+    return task.metrics(loop.evaluate_batch(task.eval(), read_rows(task, dataset.select(split))))
 
 
 def hold_still(task):

@@ -9,9 +9,9 @@ from torch import nn
 
 from kallos.compute.optimisation import learning_rate, make_optimiser, optimise
 from kallos.settings import TrainSettings
-from kallos.tasks.context import Origin
+from kallos.tasks.context import BuildContext
 from kallos.tasks.task import Task
-from tests.support.local import LocalSite
+from tests.support.local import MemoryBackend
 from training import checkpoint
 from training.loop import Diverged, Loop
 
@@ -25,25 +25,25 @@ class Line(Task):
     selection_metric = "srcc"
 
     def __init__(self, script=()):
-        super().__init__(None, Origin())
+        super().__init__(None, BuildContext())
         torch.manual_seed(0)
         self.layer, self.script, self.history = nn.Linear(2, 1), iter(script), []
 
     def forward(self, rows):
         return (self.layer(self.tensor(rows["x"]))[:, 0] - 3).square()
 
-    def assess(self, rows):
+    def evaluate_batch(self, rows):
         return {}
 
-    def measure(self, assessed):
+    def metrics(self, evaluated):
         self.history.append(self.layer.weight.detach().clone())
         return {"srcc": next(self.script, 0)}
 
 
 def run(task, folder, rows=ROWS, **settings):
-    site = LocalSite(rows, rows, folder / "checkpoint")
-    Loop(task, TrainSettings(batch_size=4, learning_rate=0.1, **settings), 10, site).run()
-    return site.events
+    backend = MemoryBackend(rows, rows, folder / "checkpoint")
+    Loop(task, TrainSettings(batch_size=4, learning_rate=0.1, **settings), 10, backend).run()
+    return backend.events
 
 
 def test_accumulating_gives_the_step_of_the_whole_batch():
@@ -66,7 +66,7 @@ def test_it_stops_early_and_keeps_the_best_epoch(tmp_path):
 
 def test_the_rate_drops_on_a_plateau(tmp_path):
     events = run(Line([1]), tmp_path, epochs=6, schedule="plateau", plateau_patience=2)
-    rates = [event["rate"] for event in events if "rate" in event][::3]
+    rates = [event["lr"] for event in events if "lr" in event][::3]
     assert rates == pytest.approx([0.1, 0.1, 0.1, 0.01, 0.01, 0.001])
 
 
@@ -102,7 +102,7 @@ def test_bf16_gives_nearly_the_loss_of_fp32(zoo, recipe):
     task, rows = local.task.eval(), {name: column[:4] for name, column in local.train_rows.items()}
     optimiser = make_optimiser(task, local.recipe.train)
     full, half = (
-        optimise(task, task, optimiser, rows, TrainSettings(precision=precision), rate=0)
+        optimise(task, task, optimiser, rows, TrainSettings(precision=precision), lr=0)
         for precision in ("fp32", "bf16")
     )
     assert half != full

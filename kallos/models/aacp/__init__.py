@@ -14,7 +14,7 @@ from kallos.errors import Refusal
 from kallos.evaluation.metrics import Metrics
 from kallos.models.aacp import parts
 from kallos.settings import Settings
-from kallos.tasks.context import Origin
+from kallos.tasks.context import BuildContext
 from kallos.tasks.scorer import ScoringTask
 from kallos.tasks.task import Precomputed
 
@@ -49,12 +49,12 @@ class Aacp(ScoringTask):
     token_mean: Tensor
     token_spread: Tensor
 
-    def __init__(self, settings: AacpSettings, origin: Origin) -> None:
-        super().__init__(settings, origin)
+    def __init__(self, settings: AacpSettings, context: BuildContext) -> None:
+        super().__init__(settings, context)
         size = settings.image_size
         if settings.spatial and size < 2 ** (len(settings.spatial_widths) + 1):
             raise Refusal(f"model.spatial_widths halves {size} pixels too many times.")
-        self.encoder = image_encoder(origin, settings.encoder, size, settings.pretrained, _STRIDE)
+        self.encoder = image_encoder(context, settings.encoder, size, settings.pretrained, _STRIDE)
         self.precomputed = [tokens := FrozenTokens(self.encoder)]
         self.preprocessing = Preprocessing(image_sizes={"pixels": size, tokens.input_name: size})
         self.normalise = Normalise(mean=[0.5] * 3, std=[0.25] * 3)
@@ -87,10 +87,10 @@ class Aacp(ScoringTask):
         self.token_spread[:, 0, 0] = torch.tensor(np.sqrt(variance + variance.mean() / 100 + 1e-12))
         return {}
 
-    def rate(self, rows: Rows) -> Tensor:
+    def forward_head(self, rows: Rows) -> Tensor:
         return self._perceive(self.tensor(rows["pixels"]), self.tensor(rows["tokens"]))[1]
 
-    def trace(self, pixels: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+    def forward_with_activations(self, pixels: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
         with torch.no_grad():
             grid = self.encoder(pixels).grid
         layer, rated = self._perceive(pixels, grid.requires_grad_())

@@ -19,7 +19,7 @@ from kallos.evaluation.metrics import Metrics
 from kallos.models.captioner import bleu, search
 from kallos.models.captioner.decoder import AttentionLstm
 from kallos.settings import Settings
-from kallos.tasks.context import Origin
+from kallos.tasks.context import BuildContext
 from kallos.tasks.task import Precomputed, Task
 
 # VGG16 after four poolings: 14 × 14 locations at 224 pixels.
@@ -49,22 +49,22 @@ class Captioner(Task):
     selection_metric = "bleu4"
     needs_comments = True
 
-    def __init__(self, settings: CaptionerSettings, origin: Origin) -> None:
-        super().__init__(settings, origin)
-        cleaning = fit_cleaning(origin, settings.cleaning)
+    def __init__(self, settings: CaptionerSettings, context: BuildContext) -> None:
+        super().__init__(settings, context)
+        cleaning = fit_cleaning(context, settings.cleaning)
         self.preprocessing = Preprocessing(
             image_sizes={"pixels": settings.image_size}, cleaning=cleaning
         )
-        known = origin.document(
+        known = context.document(
             "vocabulary",
-            lambda: commonest_words(training_comments(origin, cleaning), settings.vocabulary_size),
+            lambda: commonest_words(training_comments(context, cleaning), settings.vocabulary_size),
         )
         self.vocabulary = Vocabulary(known)
-        self.commonest = origin.document(
-            "commonest_comment", lambda: self._commonest(training_comments(origin, cleaning))
+        self.commonest = context.document(
+            "commonest_comment", lambda: self._commonest(training_comments(context, cleaning))
         )
         self.encoder = image_encoder(
-            origin, settings.encoder, settings.image_size, settings.pretrained, _STRIDE
+            context, settings.encoder, settings.image_size, settings.pretrained, _STRIDE
         )
         self.decoder = AttentionLstm(
             len(self.vocabulary),
@@ -74,14 +74,14 @@ class Captioner(Task):
             settings.dropout,
         )
 
-    def see(self, pixels: Tensor) -> Tensor:
+    def encode(self, pixels: Tensor) -> Tensor:
         """One vector a location: [B, L, C]."""
         return self.encoder(pixels).grid.flatten(2).transpose(1, 2)
 
     def forward(self, rows: Rows) -> Tensor:
-        return self._loss(self.see(self.tensor(rows["pixels"])), rows)
+        return self._loss(self.encode(self.tensor(rows["pixels"])), rows)
 
-    def write(self, features: Tensor, beam: int | None = None) -> list[str]:
+    def generate(self, features: Tensor, beam: int | None = None) -> list[str]:
         beam, most = beam or self.settings.beam, self.settings.max_words
         if beam == 1:
             sentences = search.greedy(self.decoder, features, most)
@@ -95,9 +95,9 @@ class Captioner(Task):
         _, attention = self.decoder(features[None], previous)
         return attention[0].unflatten(1, (self.encoder.grid_side, -1)).cpu().numpy()
 
-    def assess(self, rows: Rows) -> Rows:
-        features = self.see(self.tensor(rows["pixels"]))
-        captions = self.write(features)
+    def evaluate_batch(self, rows: Rows) -> Rows:
+        features = self.encode(self.tensor(rows["pixels"]))
+        captions = self.generate(features)
         references = [comments.splitlines() for comments in rows["comments"]]
         losses = self._loss(features, rows).cpu().numpy()
         return {
@@ -107,32 +107,32 @@ class Captioner(Task):
             "constant_bleu": np.array([bleu.counts(self.commonest, true) for true in references]),
         }
 
-    def measure(self, assessed: Rows) -> Metrics:
-        losses = assessed["loss"][~np.isnan(assessed["loss"])]
+    def metrics(self, evaluated: Rows) -> Metrics:
+        losses = evaluated["loss"][~np.isnan(evaluated["loss"])]
         return {
-            "bleu4": bleu.bleu4(assessed["bleu"]),
-            "distinct": len(np.unique(assessed["caption"])) / len(np.unique(assessed["key"])),
+            "bleu4": bleu.bleu4(evaluated["bleu"]),
+            "distinct": len(np.unique(evaluated["caption"])) / len(np.unique(evaluated["key"])),
             "loss": float(losses.mean()) if len(losses) else math.nan,
         }
 
-    def baseline(self, assessed: Rows) -> Metrics:
+    def baseline(self, evaluated: Rows) -> Metrics:
         """Answering every image with the commonest training comment."""
-        return {"bleu4": bleu.bleu4(assessed["constant_bleu"]), "distinct": 1 / count(assessed)}
+        return {"bleu4": bleu.bleu4(evaluated["constant_bleu"]), "distinct": 1 / count(evaluated)}
 
     def encoder_parameters(self) -> Iterable[nn.Parameter]:
         return self.encoder.parameters()
 
-    def pictures(self, sample: Rows, assessed: Rows | None) -> dict[str, Image.Image]:
+    def pictures(self, sample: Rows, evaluated: Rows | None) -> dict[str, Image.Image]:
         from kallos.visuals.overlays import attention_by_word
 
         pixels = sample["pixels"][:_PICTURES]
         with torch.no_grad():
-            features = self.see(self.tensor(pixels))
+            features = self.encode(self.tensor(pixels))
             return {
                 f"attention_{index + 1}": attention_by_word(
                     Image.fromarray(pixels[index]), text, self.attention(features[index], text)
                 )
-                for index, text in enumerate(self.write(features))
+                for index, text in enumerate(self.generate(features))
             }
 
     def _loss(self, features: Tensor, rows: Rows) -> Tensor:
@@ -140,13 +140,13 @@ class Captioner(Task):
         drawn = list(map(self._draw, rows["comments"], rows["seed"].tolist()))
         sizes = np.array([len(some) for some in drawn])
         owners = self.tensor(np.repeat(np.arange(len(drawn)), sizes))
-        words, real = map(self.tensor, pad([one for some in drawn for one in some], at_least=1))
+        words, mask = map(self.tensor, pad([one for some in drawn for one in some], at_least=1))
         previous = nn.functional.pad(words[:, :-1], (1, 0), value=START)
         logits, attention = self.decoder(features[owners], previous)
-        surprise = nn.functional.cross_entropy(logits.float().mT, words, reduction="none")
-        lengths = real.sum(dim=1)
-        penalty = (1 - (attention * real[:, :, None]).sum(dim=1)).square().mean(dim=1)
-        losses = (surprise * real).sum(dim=1) / lengths.clamp(min=1)
+        nll = nn.functional.cross_entropy(logits.float().mT, words, reduction="none")
+        lengths = mask.sum(dim=1)
+        penalty = (1 - (attention * mask[:, :, None]).sum(dim=1)).square().mean(dim=1)
+        losses = (nll * mask).sum(dim=1) / lengths.clamp(min=1)
         losses = losses + self.settings.attention_penalty * penalty * (lengths > 0)
         return losses.new_zeros(len(drawn)).index_add(0, owners, losses) / self.tensor(sizes)
 
@@ -175,7 +175,7 @@ class Captions(Precomputed):
         super().__init__("caption", captioner, settings.image_size, variant)
 
     def compute(self, pixels: Tensor) -> np.ndarray:
-        return column(self.network.write(self.network.see(pixels)))
+        return column(self.network.generate(self.network.encode(pixels)))
 
     def for_callers(self, rows: Rows) -> np.ndarray:
         """Only those who sent no comment wait for one."""

@@ -13,8 +13,8 @@ def greedy(decoder: AttentionLstm, features: Tensor, most_words: int) -> list[li
     ended = torch.zeros_like(words, dtype=torch.bool)
     chosen = []
     for position in range(most_words):
-        state, chances = _next_word(decoder, state, words, position)
-        words = chances.argmax(dim=1)
+        state, log_probs = _next_word(decoder, state, words, position)
+        words = log_probs.argmax(dim=1)
         ended |= words == END
         chosen.append(words.masked_fill(ended, PAD))
         if ended.all():
@@ -29,10 +29,10 @@ def beam_search(decoder: AttentionLstm, features: Tensor, most_words: int, width
     totals = features.new_zeros(1)
     finished: list[tuple[float, list[int]]] = []
     for position in range(most_words):
-        state, chances = _next_word(decoder, state, sentences[:, -1], position)
-        candidates = (totals[:, None] + chances).flatten()
+        state, log_probs = _next_word(decoder, state, sentences[:, -1], position)
+        candidates = (totals[:, None] + log_probs).flatten()
         totals, best = candidates.topk(min(width - len(finished), int(candidates.isfinite().sum())))
-        parents, words = best // chances.shape[1], best % chances.shape[1]
+        parents, words = best // log_probs.shape[1], best % log_probs.shape[1]
         sentences = torch.cat([sentences[parents], words[:, None]], dim=1)
         ended = words == END
         # Judged by the word, or the shortest sentence would always win.
@@ -49,6 +49,6 @@ def _next_word(
 ) -> tuple[State, Tensor]:
     """Log-probabilities [B, K]. A caption holds only real words, and at least one."""
     state, deep, _ = decoder.step(state, previous)
-    chances = decoder.output(deep).float().log_softmax(dim=1)
-    chances[:, [PAD, UNKNOWN, START, *([] if position else [END])]] = -torch.inf
-    return state, chances
+    log_probs = decoder.output(deep).float().log_softmax(dim=1)
+    log_probs[:, [PAD, UNKNOWN, START, *([] if position else [END])]] = -torch.inf
+    return state, log_probs

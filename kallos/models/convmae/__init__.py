@@ -21,7 +21,7 @@ from kallos.encoders.image import Normalise
 from kallos.evaluation.metrics import Metrics
 from kallos.models.convmae.decoder import Decoder, to_patches, to_pixels
 from kallos.settings import Settings, TrainSettings
-from kallos.tasks.context import Origin
+from kallos.tasks.context import BuildContext
 from kallos.tasks.task import Task
 
 # Runs that trained at different ratios are measured at one, or the lowest would always win.
@@ -87,12 +87,12 @@ class ConvMae(Task):
     needs_validation = False
     learns_from_people = False
 
-    def __init__(self, settings: ConvMaeSettings, origin: Origin) -> None:
+    def __init__(self, settings: ConvMaeSettings, context: BuildContext) -> None:
         start = None
-        if origin.is_new and settings.start_from:
-            start = bundle.open_part(origin, settings.start_from, "convmae")
+        if context.is_new and settings.start_from:
+            start = bundle.load_submodel(context, settings.start_from, "convmae")
             settings = settings.model_copy(update=start.settings.model_dump(include=_SIZES))
-        super().__init__(settings, origin)
+        super().__init__(settings, context)
         self.preprocessing = Preprocessing(image_sizes={"pixels": settings.image_size})
         self.side = settings.image_size // PATCH
         self.normalise = Normalise(**NORMALISATION)
@@ -126,7 +126,7 @@ class ConvMae(Task):
         # This term trains only the decoder's guess at each patch's mean and spread.
         return paper_loss + rebuilt.error(rebuilt.pixels, rebuilt.true)
 
-    def assess(self, rows: Rows) -> Rows:
+    def evaluate_batch(self, rows: Rows) -> Rows:
         rebuilt = self.rebuild(rows, self._measured_ratio)
         truth = rebuilt.normalised_truth()
         errors = {
@@ -137,15 +137,15 @@ class ConvMae(Task):
         }
         return {name: values.cpu().numpy() for name, values in errors.items()}
 
-    def measure(self, assessed: Rows) -> Metrics:
-        return {name: float(assessed[name].mean()) for name in ("loss", "pixel_mse")}
+    def metrics(self, evaluated: Rows) -> Metrics:
+        return {name: float(evaluated[name].mean()) for name in ("loss", "pixel_mse")}
 
-    def baseline(self, assessed: Rows) -> Metrics:
+    def baseline(self, evaluated: Rows) -> Metrics:
         """Flat patches, in the mean colour of what is visible."""
-        return {name: float(assessed[f"flat_{name}"].mean()) for name in ("loss", "pixel_mse")}
+        return {name: float(evaluated[f"flat_{name}"].mean()) for name in ("loss", "pixel_mse")}
 
     @property
-    def yardstick(self) -> str:
+    def objective(self) -> str:
         stage = "masked" if self.settings.mask_ratio else "unmasked"
         return f"{stage} patches at {self.settings.image_size} pixels"
 
@@ -155,7 +155,7 @@ class ConvMae(Task):
             varied = pool.map(self._crop_and_mirror, rows["pixels"], rows["seed"].tolist())
         return rows | {"pixels": np.stack(list(varied))}
 
-    def pictures(self, sample: Rows, assessed: Rows | None) -> dict[str, Image.Image]:
+    def pictures(self, sample: Rows, evaluated: Rows | None) -> dict[str, Image.Image]:
         """Three lines: the images, what the model was shown, and what it made of that."""
         with torch.no_grad():
             rebuilt = self.rebuild(sample, self._measured_ratio)
@@ -173,12 +173,12 @@ class ConvMae(Task):
         return _MEASURED_MASK_RATIO if self.settings.mask_ratio else 0
 
     def _crop_and_mirror(self, pixels: np.ndarray, seed: int) -> np.ndarray:
-        chance, size = np.random.default_rng([seed, 1]), self.settings.image_size
-        side = size * chance.uniform(self.settings.smallest_crop, 1) ** 0.5
-        left, top = chance.uniform(0, size - side, 2).tolist()
+        rng, size = np.random.default_rng([seed, 1]), self.settings.image_size
+        side = size * rng.uniform(self.settings.smallest_crop, 1) ** 0.5
+        left, top = rng.uniform(0, size - side, 2).tolist()
         box = (left, top, min(size, left + side), min(size, top + side))
         crop = Image.fromarray(pixels).resize((size, size), box=box)
-        return np.asarray(ImageOps.mirror(crop) if chance.random() < 0.5 else crop)
+        return np.asarray(ImageOps.mirror(crop) if rng.random() < 0.5 else crop)
 
 
 TASK = ConvMae

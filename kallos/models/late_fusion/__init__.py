@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from kallos.encoders.text import text_encoder
 from kallos.models.fusion import FusionSettings, FusionTask
-from kallos.tasks.context import Origin
+from kallos.tasks.context import BuildContext
 from kallos.tasks.scorer import rating_head
 
 # The root has no gradient at zero.
@@ -52,9 +52,9 @@ class FactorisedBilinear(nn.Module):
 class LateFusion(FusionTask):
     settings_type = LateFusionSettings
 
-    def __init__(self, settings: LateFusionSettings, origin: Origin) -> None:
-        super().__init__(settings, origin, cells=(1, 1))
-        self.text = text_encoder(origin, settings.text_encoder, settings.max_tokens, self.cleaning)
+    def __init__(self, settings: LateFusionSettings, context: BuildContext) -> None:
+        super().__init__(settings, context, cells=(1, 1))
+        self.text = text_encoder(context, settings.text_encoder, settings.max_tokens, self.cleaning)
         widths = self.encoder.width, self.text.width
         self.join: Concatenation | FactorisedBilinear = (
             Concatenation(*widths)

@@ -11,7 +11,7 @@ from kallos.data.preprocessing import Preprocessing
 from kallos.data.rows import Rows, stable_fractions
 from kallos.encoders.image import image_encoder
 from kallos.settings import Settings, TrainSettings
-from kallos.tasks.context import Origin
+from kallos.tasks.context import BuildContext
 from kallos.tasks.scorer import ScoringTask, rating_head
 
 
@@ -27,22 +27,22 @@ class NimaSettings(Settings):
 class Nima(ScoringTask):
     settings_type = NimaSettings
 
-    def __init__(self, settings: NimaSettings, origin: Origin) -> None:
-        super().__init__(settings, origin)
+    def __init__(self, settings: NimaSettings, context: BuildContext) -> None:
+        super().__init__(settings, context)
         self.preprocessing = Preprocessing(image_sizes={"pixels": settings.image_size})
         self.encoder = image_encoder(
-            origin, settings.encoder, settings.image_size, settings.pretrained
+            context, settings.encoder, settings.image_size, settings.pretrained
         )
         self.head = rating_head(self.encoder.width, self.target.width, settings.dropout)
 
-    def rate(self, rows: Rows) -> Tensor:
-        return self._rate(self.encoder(self.tensor(rows["pixels"])).grid)
+    def forward_head(self, rows: Rows) -> Tensor:
+        return self._forward_head(self.encoder(self.tensor(rows["pixels"])).grid)
 
-    def trace(self, pixels: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+    def forward_with_activations(self, pixels: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
         encoding = self.encoder(pixels)
-        return encoding.inner, self.scores_of(self._rate(encoding.grid))
+        return encoding.inner, self.scores_of(self._forward_head(encoding.grid))
 
-    def _rate(self, grid: Tensor) -> Tensor:
+    def _forward_head(self, grid: Tensor) -> Tensor:
         return self.rating_scale(self.head(grid.mean(dim=(2, 3))))
 
     def augment(self, rows: Rows, settings: TrainSettings) -> Rows:

@@ -18,7 +18,7 @@ from kallos.evaluation.metrics import Metrics
 from kallos.models.quick import ridge
 from kallos.models.quick.votes import VoteCoding, typical_histograms
 from kallos.settings import Settings
-from kallos.tasks.context import Origin
+from kallos.tasks.context import BuildContext
 from kallos.tasks.losses import masked_mse
 from kallos.tasks.scorer import NO_TEXT, ScoringTask
 from kallos.tasks.task import Precomputed, Task
@@ -52,10 +52,10 @@ class Quick(ScoringTask):
     settings_type = QuickSettings
     needs_validation = False
 
-    def __init__(self, settings: QuickSettings, origin: Origin) -> None:
-        super().__init__(settings, origin)
+    def __init__(self, settings: QuickSettings, context: BuildContext) -> None:
+        super().__init__(settings, context)
         self.encoder = image_encoder(
-            origin, settings.encoder, settings.image_size, settings.pretrained
+            context, settings.encoder, settings.image_size, settings.pretrained
         )
         features = PooledFeatures(self.encoder)
         self.precomputed = [features]
@@ -69,16 +69,16 @@ class Quick(ScoringTask):
         self.head = nn.Linear(sum(map(len, self.blocks)), self.target.width)
         self.votes = None
         if self.target.kind == "votes":
-            typical = origin.document(
-                "typical_votes", lambda: typical_histograms(origin.train.ratings())
+            typical = context.document(
+                "typical_votes", lambda: typical_histograms(context.train.ratings())
             )
             self.votes = VoteCoding(typical, self.target.bins)
 
-    def rate(self, rows: Rows) -> Tensor:
+    def forward_head(self, rows: Rows) -> Tensor:
         outputs = self.head(self.tensor(self._inputs(rows)))
         return torch.tensor(self._as_ratings(outputs.detach().double().cpu().numpy()))
 
-    def trace(self, pixels: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+    def forward_with_activations(self, pixels: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
         encoding = self.encoder(pixels)
         outputs = self.head(_features(encoding)[:, np.concatenate(self.blocks)])
         return encoding.inner, outputs[:, : len(self.target.names)]
@@ -109,13 +109,13 @@ class Quick(ScoringTask):
         )
 
         held_out = concatenate(
-            [self._assess_with(without_fold[fold_of(rows)], rows) for rows in batches()]
+            [self._evaluate_with(without_fold[fold_of(rows)], rows) for rows in batches()]
         )
         self.margins[NO_TEXT] = conformal_margins(held_out["predicted_scores"], held_out["scores"])
-        return {"cv": self.measure(held_out) | {"penalty": float(penalties[0])}}
+        return {"cv": self.metrics(held_out) | {"penalty": float(penalties[0])}}
 
     # `fit` has calibrated, which leaves `val` free for comparing versions.
-    conclude = Task.conclude
+    calibrate = Task.calibrate
 
     def _survey(
         self, batches: Callable[[], Iterable[Rows]]
@@ -131,7 +131,7 @@ class Quick(ScoringTask):
         folds = {key: rank % self.settings.folds for rank, key in enumerate(sorted(units[unit]))}
         return lambda rows: np.array([folds[key] for key in rows[unit].tolist()]), always_rated
 
-    def _assess_with(self, weights: np.ndarray, rows: Rows) -> Rows:
+    def _evaluate_with(self, weights: np.ndarray, rows: Rows) -> Rows:
         """Each row with its own weights [B, 1 + D, K]."""
         outputs = weights[:, 0] + np.einsum("bd,bdk->bk", self._inputs(rows), weights[:, 1:])
         return self.as_prediction(self._as_ratings(outputs)) | self.truth(rows)

@@ -10,7 +10,7 @@ from kallos.data.rows import Rows, take
 from kallos.encoders.text import text_encoder
 from kallos.evaluation.calibration import conformal_margins
 from kallos.settings import Settings
-from kallos.tasks.context import Origin
+from kallos.tasks.context import BuildContext
 from kallos.tasks.scorer import GIVEN, NO_TEXT, ScoringTask, rating_head
 
 
@@ -26,21 +26,21 @@ class TextScorer(ScoringTask):
     settings_type = TextSettings
     needs_comments = True
 
-    def __init__(self, settings: TextSettings, origin: Origin) -> None:
-        super().__init__(settings, origin)
-        cleaning = fit_cleaning(origin, settings.cleaning)
+    def __init__(self, settings: TextSettings, context: BuildContext) -> None:
+        super().__init__(settings, context)
+        cleaning = fit_cleaning(context, settings.cleaning)
         self.preprocessing = Preprocessing(cleaning=cleaning)
-        self.text = text_encoder(origin, settings.text_encoder, settings.max_tokens, cleaning)
+        self.text = text_encoder(context, settings.text_encoder, settings.max_tokens, cleaning)
         self.head = rating_head(self.text.width, self.target.width, settings.dropout)
 
-    def rate(self, rows: Rows) -> Tensor:
+    def forward_head(self, rows: Rows) -> Tensor:
         return self.rating_scale(self.head(self.text(rows["comments"].tolist())))
 
     def predict(self, rows: Rows) -> Rows:
         return super().predict(rows) | {"text": np.where(rows["comments"] != "", GIVEN, NO_TEXT)}
 
-    def conclude(self, assessed: Rows) -> None:
-        given = take(assessed, assessed["text"] == GIVEN)
+    def calibrate(self, evaluated: Rows) -> None:
+        given = take(evaluated, evaluated["text"] == GIVEN)
         self.margins[GIVEN] = conformal_margins(given["predicted_scores"], given["scores"])
 
 
