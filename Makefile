@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test check bench
+.PHONY: install demo test test-fast check bench
 
 install: .venv/installed
 
@@ -15,6 +15,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest
+
+test-fast: install
+	$(BIN)/pytest -m "not slow"
 
 # PHOTOS is a ratings table, and COMMENTS one with comments. Without them, the data is synthetic.
 bench: install

@@ -26,6 +26,7 @@ def _run_cases(scratch: Path) -> None:
 
     speed = {
         "train": learning.train_mmmb,
+        "linear": learning.linear_layers,
         "ray": learning.train_through_ray,
         "serve": scoring.serve_one_request,
         "batch": scoring.batch_score,
@@ -36,7 +37,9 @@ def _run_cases(scratch: Path) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks")
     parser.add_argument("--photos", type=Path, help="a ratings table of 250 or more photos")
     parser.add_argument("--comments", type=Path, help="a table with comments")
-    parser.add_argument("cases", nargs="*", help=f"{', '.join(cases)}; by default the first six")
+    parser.add_argument(
+        "cases", nargs="*", help=f"{', '.join(cases)}; by default all but the last two"
+    )
     given = parser.parse_args()
     if unknown := set(given.cases) - set(cases):
         parser.error(f"there is no case {unknown.pop()}")

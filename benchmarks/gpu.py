@@ -18,7 +18,8 @@ import torch
 
 from benchmarks.stand_ins import LONG_COMMENTS, SHORT_COMMENTS, synthetic_rows, untrained
 from benchmarks.timing import seconds
-from kallos.compute.devices import place, use_threads
+from kallos.compute.devices import use_threads
+from kallos.compute.inference import Inference
 from kallos.compute.micro_batches import fitted_to_gpu
 from kallos.compute.optimisation import make_optimiser, optimise, ready_for_training
 from kallos.data.rows import Rows, column
@@ -82,7 +83,6 @@ def score(name: str, hub: Path, size: int) -> str:
     """From decoded pixels and comments to the reply, in fp32."""
     _, task = untrained(name, hub)
     assert isinstance(task, ScoringTask)
-    place(task.eval(), _GPU)
     rng = np.random.default_rng(0)
     request: Rows = {"comments": column(["word1 " * 97] * size)} | {
         part: rng.integers(256, size=(size, side, side, 3), dtype=np.uint8)
@@ -90,10 +90,12 @@ def score(name: str, hub: Path, size: int) -> str:
     }
     requests = [{part: values[row] for part, values in request.items()} for row in range(size)]
     torch.cuda.reset_peak_memory_stats()
-    with torch.no_grad():
-        times = _timed(
-            [lambda: task.replies(task.predict(task.collate(requests)))] * (_WARM_UP + _ROUNDS)
-        )
+    model = Inference(task).to("cuda")
+
+    def answer() -> object:
+        return model.run(lambda rows: task.replies(task.predict(task.collate(rows))), requests)
+
+    times = _timed([answer] * (_WARM_UP + _ROUNDS))
     return _line(f"Score with `{name}`", size, size / statistics.median(times[_WARM_UP:]), "–")
 
 

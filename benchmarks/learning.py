@@ -10,32 +10,36 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import psutil
 import torch
 from torch import nn
+from transformers import BertConfig, BertModel
 
 from benchmarks import baselines
 from benchmarks.materials import Materials
 from benchmarks.timing import Figure, medians_in_turn, ms, seconds
 from cluster import capacity, environment
+from cluster.executor import Executor
 from cluster.ray_session import ray_session
 from kallos import bundle
+from kallos.compute.kernels import use_fast_linear
 from kallos.compute.optimisation import make_optimiser, optimise, ready_for_training
 from kallos.data.rows import Rows, concatenate, take
 from kallos.settings import TrainSettings
 from kallos.tasks.task import Task
 from training import ray_train
-from training.precompute import reader_for
+from training.events import Event, StepEnded
+from training.stages import Training
 
 # A quarter of the paper's 192. The optimiser then runs more often, which counts against Kallos.
 _STEP_ROWS = 48
 _ROUNDS = 3
+_IMPORTS = "import torch, mlflow; from transformers import SiglipVisionModel"
 # A process's first steps are slow while its heap grows.
 _WARM_UP_STEPS = 4
 
@@ -62,7 +66,11 @@ def _against_padding(materials: Materials, comments: list[list[str]], rounds: in
     """Both sides read and decode their photos. Padded, any 8 rows cost the baseline the same."""
     recipe, prepared = materials.prepared("mmmb", materials.rated(comments))
     task, train = prepared.task, prepared.splits["train"]
-    reader, step, (piece,) = reader_for(task, [train]), _Stepper(task, recipe.train), train.pieces
+    reader, step, (piece,) = (
+        Training.fit(prepared, Executor()).reader,
+        _Stepper(task, recipe.train),
+        train.pieces,
+    )
     plain, photos = baselines.Mmmb().train(), list(materials.photos)
     texts = ["\n".join(said) for said in comments[:8]]
     step(reader.sample(train, 2))
@@ -87,9 +95,12 @@ def train_through_ray(materials: Materials) -> Iterator[Figure]:
     values = {"batch_size": size, "epochs": 1, "text_dropout": 0, "checkpoint_minutes": 60}
     recipe, prepared = materials.prepared("mmmb", dataset, train=values)
     task, splits = prepared.task, prepared.splits
-    reader, step = reader_for(task, [splits["train"]]), _Stepper(copy.deepcopy(task), recipe.train)
+    reader, step = (
+        Training.fit(prepared, Executor()).reader,
+        _Stepper(copy.deepcopy(task), recipe.train),
+    )
     rows = concatenate(list(reader.batches(splits["train"])))
-    events: queue.Queue[dict[str, Any]] = queue.Queue()
+    events: queue.Queue[Event | None] = queue.Queue()
     bare: list[float] = []
     ends, paused = [], 0.0
     with ray_session(), ThreadPoolExecutor(1) as thread:
@@ -100,8 +111,8 @@ def train_through_ray(materials: Materials) -> Iterator[Figure]:
         fit = thread.submit(
             ray_train.fit, task, recipe.train, reader, splits, workers, folder, events.put
         )
-        fit.add_done_callback(lambda _: events.put({}))
-        while "step" in events.get():
+        fit.add_done_callback(lambda _: events.put(None))
+        while isinstance(events.get(), StepEnded):
             ends.append((now := time.perf_counter()) - paused)
             batch = take(rows, slice(size * len(bare), size * len(ends)))
             with _children_paused():
@@ -125,15 +136,35 @@ def _children_paused() -> Iterator[None]:
         yield
 
 
+def linear_layers(materials: Materials) -> Iterator[Figure]:
+    """What `kallos.compute.kernels` gains. Without AVX-512, both sides are the same code."""
+    plain = BertModel(BertConfig(), add_pooling_layer=False)
+    use_fast_linear(fast := copy.deepcopy(plain))
+    tokens = torch.randint(30_000, (8, 76))
+
+    def passes(model: nn.Module) -> Callable[[], None]:
+        return lambda: model(tokens).last_hidden_state.sum().backward()
+
+    theirs, ours = medians_in_turn(5, passes(plain), passes(fast))
+    case = "BERT-base forward and backward on oneDNN, against torch's linear layers"
+    yield Figure(case, ms(theirs / 8), ms(ours / 8), theirs / ours)
+
+
+def _timed_python(*arguments: object) -> tuple[float, str]:
+    start = time.perf_counter()
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, check=True, capture_output=True, text=True)
+    return time.perf_counter() - start, done.stderr
+
+
 def quick_from_a_table(materials: Materials) -> Iterator[Figure]:
     def train() -> tuple[float, str]:
-        command = [sys.executable, "-m", "pipelines", "train", "--name", "quick"]
-        start = time.perf_counter()
-        done = subprocess.run(
-            [*command, "--data", materials.table], check=True, capture_output=True, text=True
-        )
-        return time.perf_counter() - start, done.stderr
+        return _timed_python("-m", "pipelines", "train", "--name", "quick", "--data", table)
 
+    def evaluate() -> tuple[float, str]:
+        return _timed_python("-m", "pipelines", "evaluate", "quick", "--data", table)
+
+    table = materials.table
     (environment.storage() / "features").remove_folder()
     first, said = train()
     encoded = int(re.findall(r"Computing features for (\d+) images", said)[0])
@@ -145,6 +176,14 @@ def quick_from_a_table(materials: Materials) -> Iterator[Figure]:
     ours = f"{again} encoded, {second:.0f} s"
     yield Figure("A second `quick` run", f"{encoded} encoded", ours, again / encoded, at_most=0)
 
+    evaluate()
+    imports, *commands = medians_in_turn(
+        _ROUNDS, lambda: _timed_python("-c", _IMPORTS), train, evaluate
+    )
+    for name, taken, most in zip(("train", "evaluate"), commands, (3.5, 2), strict=True):
+        case = f"`{name}` with its features stored, against importing torch, MLflow and SigLIP"
+        yield Figure(case, f"{imports:.1f} s", f"{taken:.1f} s", taken / imports, at_most=most)
+
 
 def aacp_epochs(materials: Materials) -> Iterator[Figure]:
     """On a ConvMAE-Base with random weights. Both sides read shards and train the same head."""
@@ -153,8 +192,7 @@ def aacp_epochs(materials: Materials) -> Iterator[Figure]:
     bundle.save(convmae.task, folder := materials.scratch / "convmae", "convmae", convmae.seen, {})
     recipe, prepared = materials.prepared("aacp", dataset, model={"encoder": str(folder)})
     task, train = prepared.task, prepared.splits["train"]
-    with ray_session():
-        cached = reader_for(task, [train])
+    cached = Training.fit(prepared, Executor()).reader
     uncached, step = replace(cached, caches={}), _Stepper(task, recipe.train)
     (tokens,) = task.precomputed
     for layer in tokens.network.modules():
@@ -163,7 +201,8 @@ def aacp_epochs(materials: Materials) -> Iterator[Figure]:
 
     def with_the_encoder() -> None:
         for rows in uncached.batches(train):
-            step(rows | {"tokens": tokens(rows["pixels"])})
+            parts = np.split(rows["pixels"], range(8, len(rows["pixels"]), 8))
+            step(rows | {"tokens": np.concatenate(list(map(tokens, parts)))})
 
     theirs, ours = medians_in_turn(
         _ROUNDS, with_the_encoder, lambda: list(map(step, cached.batches(train)))

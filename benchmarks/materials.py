@@ -12,14 +12,15 @@ import numpy as np
 from PIL import Image
 
 from cluster.data.dataset import DataSet
-from cluster.ray_session import ray_session
+from cluster.executor import Executor
 from cluster.storage import Location
 from kallos import bundle
 from kallos.compute.onnx_export import export_task
 from kallos.data.comments import Cleaning, CleaningSettings
 from kallos.synthetic.photos import draw_photo, write_photos
-from pipelines.ingest.job import list_source, opener
+from pipelines.ingest.job import Source, list_source, open_data
 from pipelines.ingest.listing import IngestOptions
+from training.parts import pin_parts
 from training.preparation import Prepared, prepare
 from training.recipe import Recipe, load_recipe
 
@@ -69,12 +70,12 @@ class Materials:
             for index, (split, said) in enumerate(zip(splits, itertools.cycle(comments)))
         ]
         (table := self.scratch / "rated.jsonl").write_text("\n".join(map(json.dumps, lines)))
-        with ray_session():
-            return opener(str(table), IngestOptions())()
+        with Executor() as executor:
+            return open_data(Source(str(table)), executor)
 
     def prepared(self, name: str, dataset: DataSet, **values: Any) -> tuple[Recipe, Prepared]:
         recipe = load_recipe(name, values)
-        return recipe, prepare(recipe, dataset)
+        return recipe, prepare(recipe, dataset, pin_parts([recipe]))
 
     def bundle(self, name: str) -> Path:
         """Pretrained encoders under an untrained head, which costs the same to run."""

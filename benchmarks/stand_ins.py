@@ -33,9 +33,6 @@ class _TrainingSet:
     def comments(self) -> Iterator[list[str]]:
         yield [" ".join(_WORDS)]
 
-    def bundle_of(self, reference: str) -> Path:
-        raise LookupError(reference)
-
 
 def untrained(
     name: str, folder: Path, values: Mapping[str, Any] | None = None

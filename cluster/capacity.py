@@ -5,17 +5,17 @@ import os
 from dataclasses import dataclass
 
 import ray
-from ray.core.generated.gcs_pb2 import ActorTableData
 
+from cluster import ray_internals
 from cluster.storage import Location
 from kallos.errors import Refusal
 
 # Set on the embedded Ray, whose declared CPUs may outnumber the machine's cores.
 EMBEDDED_CORES = "KALLOS_EMBEDDED_CORES"
 _MOST_CPUS_A_WORKER = 8
-# With more, Optuna and ASHA would have few results to go by.
+# With more trials at once, Optuna and ASHA would have few results to go by.
 _MOST_TRIALS_AT_ONCE = 16
-# Each takes a few gigabytes of the one machine's memory.
+# Each trial takes a few gigabytes of the one machine's memory.
 _MOST_LOCAL_CPU_TRIALS = 2
 
 
@@ -37,15 +37,13 @@ def present(resource: str) -> int:
 
 def most(resource: str) -> int:
     """How much the cluster has, or could have once its autoscaler has added every node."""
-    ceiling = ray._private.state.state.get_max_resources_from_cluster_config() or {}
-    return max(present(resource), int(ceiling.get(resource, 0)))
+    return max(present(resource), int(ray_internals.autoscaler_ceiling().get(resource, 0)))
 
 
 def held(resource: str) -> int:
-    """By services, such as Serve's replicas. Unlike another job's, it never comes back."""
-    table = ray._private.state.state._connect_and_get_accessor().get_actor_table(None, "ALIVE")
-    services = (actor for actor in map(ActorTableData.FromString, table) if actor.is_detached)
-    return math.ceil(sum(actor.required_resources.get(resource, 0) for actor in services))
+    """How much services such as Serve's replicas hold. Unlike a job's, it is never given back."""
+    services = ray_internals.resources_of_detached_actors()
+    return math.ceil(sum(resources.get(resource, 0) for resources in services))
 
 
 def idle_gpus() -> int:
@@ -53,7 +51,7 @@ def idle_gpus() -> int:
 
 
 def is_on_loopback() -> bool:
-    """Then no other machine can ever join."""
+    """If the head listens on loopback, no other machine can ever join."""
     return ray.get_runtime_context().gcs_address.startswith("127.")
 
 
@@ -97,6 +95,11 @@ def plan_workers(count: int, purpose: str, copies: int = 1, reserved: int = 0) -
     while cpus > 1 and len(sizes) > 1 and sum(size // cpus for size in sizes) < total + others:
         cpus -= 1
     return Workers(count, cpus=max(1, cpus), gpus=gpus, threads=max(1, cpus))
+
+
+def default_workers(batch_size: int) -> int:
+    """The most idle GPUs that share a batch evenly, and at least one worker."""
+    return max(count for count in range(1, max(1, idle_gpus()) + 1) if batch_size % count == 0)
 
 
 def plan_inference(purpose: str) -> Workers:

@@ -23,7 +23,7 @@ class KallosModel(mlflow.pyfunc.PythonModel):
         table = pd.DataFrame(model_input).rename(columns={0: "image"}).astype(object)
         return [self._answer(row) for row in table.where(table.notna(), None).to_dict("records")]
 
-    def _answer(self, row: dict[str, Any]) -> dict[str, Any]:
+    def _answer(self, row: dict[str, Any]) -> Any:
         encoded = row.get("image_base64")
         image = base64.b64decode(encoded) if encoded else row.get("image")
         comments = row.get("comments")

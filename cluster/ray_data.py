@@ -1,37 +1,45 @@
-"""Work spread over the cluster by Ray Data, with backpressure and retries."""
+"""The executor's work on Ray Data, with backpressure and retries."""
 
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import ray
-from ray.data import DataContext, Dataset, ExecutionOptions, ExecutionResources, TaskPoolStrategy
+from ray.data import (
+    ActorPoolStrategy,
+    DataContext,
+    Dataset,
+    ExecutionOptions,
+    ExecutionResources,
+    TaskPoolStrategy,
+)
 
 from cluster import capacity
+from kallos.errors import Refusal, or_raise
 
-Batch = dict[str, np.ndarray]
+Block = dict[str, np.ndarray]
 _TASKS_ON_THIS_NODE = 8
 _BYTES_AHEAD_A_CPU = 128 * 2**20
 
 
 def execution_options() -> ExecutionOptions:
-    """In order, and never far ahead: by default Ray fills half of its object store."""
+    """Keep the order, and never run far ahead: by default Ray fills half of its object store."""
     cpus = capacity.embedded_cores() or max(1, capacity.present("CPU"))
     ahead = ExecutionResources.for_limits(object_store_memory=cpus * _BYTES_AHEAD_A_CPU)
     return ExecutionOptions(resource_limits=ahead, preserve_order=True)
 
 
 def stream(
-    items: Sequence[Any], produce: Callable[[Any], Iterator[Batch]], on_this_node: bool = False
+    items: Sequence[Any], produce: Callable[[Any], Iterable[Block]], on_this_node: bool = False
 ) -> Dataset:
     """One task an item. Rows keep the items' order, which makes runs repeatable."""
     context = DataContext.get_current()
     context.execution_options = execution_options()
     context.enable_progress_bars = False
 
-    def produce_all(batch: Batch) -> Iterator[Batch]:
-        for item in batch["item"]:
+    def produce_all(block: Block) -> Iterator[Block]:
+        for item in block["item"]:
             yield from produce(pickle.loads(item))
 
     placement = {}
@@ -48,18 +56,68 @@ def stream(
 
 
 def map_items(
-    function: Callable[[Any], Any], items: Sequence[Any], on_this_node: bool = False
+    function: Callable[[Any], Any], items: Sequence[Any], on_this_node: bool
 ) -> Iterator[Any]:
-    """`map`, across the cluster."""
-
-    def produce(item: Any) -> Iterator[Batch]:
-        yield {"result": np.array([pickle.dumps(function(item))], dtype=object)}
-
-    if items:
-        for batch in batches(stream(items, produce, on_this_node)):
-            yield from map(pickle.loads, batch["result"])
+    results = stream(items, lambda item: _packed(lambda: [function(item)]), on_this_node)
+    return _unpacked(results)
 
 
-def batches(dataset: Dataset) -> Iterator[Batch]:
-    """Each block as soon as it is ready."""
-    return iter(dataset.iter_batches(batch_size=None, prefetch_batches=0))
+def run_model(
+    model: Any,
+    items: Sequence[Any],
+    read: Callable[[Any], Iterable[Any]],
+    compute: Callable[[Any, Any], Any],
+    on_this_node: bool,
+) -> Iterator[Any]:
+    """CPU tasks read, and actors that hold the model compute."""
+    workers = capacity.plan_inference("Running the model")
+    batches = stream(items, lambda item: _packed(lambda: read(item)), on_this_node)
+    if capacity.embedded_cores() and not workers.gpus:
+        # One actor would use every core of this machine, as this process can without starting one.
+        placed = model.to("cpu")
+        return (compute(placed, batch) for batch in _unpacked(batches))
+    results = batches.repartition(target_num_rows_per_block=1).map_batches(
+        _ModelActor,
+        # The reference is in a list, so that Ray passes it on unread and the plan stays small.
+        fn_constructor_args=([ray.put(model)], compute, workers),
+        batch_size=None,
+        compute=ActorPoolStrategy(min_size=1, max_size=workers.count),
+        num_cpus=workers.cpus,
+        num_gpus=workers.gpus,
+    )
+    return _unpacked(results)
+
+
+class _ModelActor:
+    def __init__(
+        self, reference: list[Any], compute: Callable[[Any, Any], Any], workers: capacity.Workers
+    ) -> None:
+        self.model = ray.get(reference[0]).to("cuda" if workers.gpus else "cpu")
+        self.compute, self.threads = compute, workers.threads
+
+    def __call__(self, block: Block) -> Iterator[Block]:
+        from kallos.compute.devices import use_threads
+
+        use_threads(self.threads)
+        yield from _packed(lambda: (self.compute(self.model, batch) for batch in _values(block)))
+
+
+def _packed(produce: Callable[[], Iterable[Any]]) -> Iterator[Block]:
+    """Any values as rows of one column. A refusal travels as a value, or Ray would wrap it."""
+
+    def as_block(value: Any) -> Block:
+        return {"value": np.array([pickle.dumps(value, pickle.HIGHEST_PROTOCOL)], dtype=object)}
+
+    try:
+        yield from map(as_block, produce())
+    except Refusal as refusal:
+        yield as_block(refusal)
+
+
+def _values(block: Block) -> Iterator[Any]:
+    return (or_raise(pickle.loads(value)) for value in block["value"])
+
+
+def _unpacked(dataset: Dataset) -> Iterator[Any]:
+    for block in dataset.iter_batches(batch_size=None, prefetch_batches=0):
+        yield from _values(block)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import ray
 
-from cluster import capacity, environment
+from cluster import capacity, environment, ray_internals
 from cluster.console import say
 from kallos.errors import Refusal
 
@@ -66,7 +66,7 @@ def _attach(address: str) -> None:
 
 
 def _start_embedded(scratch: Path, cpus: int, dashboard: bool) -> None:
-    assert not ray._private.ray_constants.ENABLE_RAY_CLUSTER, (
+    assert not ray_internals.swaps_loopback_for_the_lan(), (
         "call environment.keep_libraries_private() before Ray is imported"
     )
     say("Starting Ray on this machine")
@@ -75,7 +75,7 @@ def _start_embedded(scratch: Path, cpus: int, dashboard: bool) -> None:
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if Path("/sys/class/net").exists() else "lo0")
     for name, value in _QUIETER.items():
         os.environ.setdefault(name, value)
-    os.environ[capacity.EMBEDDED_CORES] = str(cores := ray._private.utils.get_num_cpus())
+    os.environ[capacity.EMBEDDED_CORES] = str(cores := ray_internals.machine_cores())
     real_home = Path.home()
     os.environ["HOME"] = str(_private_home(scratch / "home", real_home))
     try:

@@ -46,7 +46,7 @@ class Location:
 
     @property
     def path(self) -> str:
-        """As `filesystem` names it."""
+        """The path as `filesystem` names it, without a scheme."""
         return self.uri.removeprefix(_S3)
 
     @property
@@ -115,6 +115,16 @@ class Location:
                 fs.copy_files(str(draft), self.path, **filesystems)
         finally:
             draft.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def as_local_folder(self) -> Iterator[Path]:
+        """The folder itself, or a copy that lasts for the block."""
+        if self.is_local:
+            yield Path(self.path)
+            return
+        with tempfile.TemporaryDirectory() as copy:
+            fs.copy_files(self.path, copy, self.filesystem, fs.LocalFileSystem())
+            yield Path(copy)
 
     def read_table(self, columns: list[str] | None = None) -> pa.Table:
         # Not `read_table`, which would take a folder named `label=7` for a column.

@@ -46,6 +46,11 @@ class Seen(BaseModel):
     rated: set[str] = set()
     pixels_only: set[str] = set()
 
+    def trained_on(self, learns_from_people: bool) -> set[str]:
+        """The rows that are spoiled for judging a model. One that learns from pixels alone has
+        trained on any row whose pixels it has seen."""
+        return self.rated if learns_from_people else self.pixels_only
+
     def __or__(self, other: Seen) -> Seen:
         return Seen(
             rated=self.rated | other.rated, pixels_only=self.pixels_only | other.pixels_only
@@ -77,13 +82,13 @@ def save(task: Task, folder: Path, name: str, seen: Seen, provenance: dict[str, 
 
 
 def write_graphs(folder: Path, graphs: dict[str, bytes]) -> None:
-    for part, onnx in graphs.items():
+    for encoder, onnx in graphs.items():
         (folder / _GRAPHS).mkdir(exist_ok=True)
-        (folder / _GRAPHS / f"{part}.onnx").write_bytes(onnx)
+        (folder / _GRAPHS / f"{encoder}.onnx").write_bytes(onnx)
 
 
 def read_graphs(folder: Path) -> dict[str, bytes]:
-    """By the part that each stands in for. A bundle may have none."""
+    """The ONNX graphs, by the encoder that each stands in for. A bundle may have none."""
     return {file.stem: file.read_bytes() for file in (folder / _GRAPHS).glob("[!.]*.onnx")}
 
 
@@ -103,7 +108,7 @@ def read_card(folder: Path) -> Card:
 
 
 def digest(folder: Path) -> str:
-    """Of all that decides the bundle's answers."""
+    """A hash of every file that decides the bundle's answers."""
     whole = hashlib.sha256()
     listed = [*folder.glob(f"{_DOCUMENTS}/*.json"), *folder.glob(f"{_GRAPHS}/*.onnx")]
     for path in (folder / CARD, folder / _WEIGHTS, *sorted(listed)):
@@ -119,7 +124,7 @@ def read_seen(folder: Path) -> Seen:
 def load_task(folder: Path) -> Task:
     """The task on the CPU, ready to predict."""
     from safetensors import SafetensorError
-    from safetensors.numpy import load_file
+    from safetensors.torch import load_file
 
     from kallos.tasks.task import rebuild_task
 
@@ -136,20 +141,20 @@ def load_task(folder: Path) -> Task:
 
 def load_submodel(context: BuildContext, reference: str, family: str) -> Task:
     """Another model that a new task builds on."""
-    part = load_task(context.train.bundle_of(reference))
-    if part.family != family:
-        raise Refusal(f"{reference} is a {part.family} model, and a {family} is needed here.")
-    return part
+    task = load_task(Path(context.parts[reference].source))
+    if task.family != family:
+        raise Refusal(f"{reference} is a {task.family} model, and a {family} is needed here.")
+    return task
 
 
 def carry_submodel(context: BuildContext, name: str, reference: str, family: str) -> Task:
-    """A part that the task's own bundle holds whole."""
+    """A submodel that the task's own bundle holds whole, under the document `name`."""
     from kallos.tasks.task import rebuild_task
 
     if not context.is_new:
-        stored = context.documents[name]
+        stored = context.stored(name)
         return rebuild_task(family, stored["settings"], stored["documents"], weights=None)
-    part = load_submodel(context, reference, family)
-    settings = part.settings.model_dump(mode="json")
-    context.document(name, lambda: {"settings": settings, "documents": part.documents})
-    return part
+    task = load_submodel(context, reference, family)
+    settings = task.settings.model_dump(mode="json")
+    context.document(name, lambda: {"settings": settings, "documents": task.documents})
+    return task

@@ -1,49 +1,49 @@
-"""A bundle in use. Python, MLflow, the command line and HTTP all answer through it."""
+"""A bundle in use. Python, evaluation, the gate, scoring, MLflow and HTTP all answer through it."""
 
 import io
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
 from kallos import bundle
-from kallos.compute.devices import place
-from kallos.compute.onnx_runtime import Graph, exportable_encoders
+from kallos.compute.devices import default_device
+from kallos.compute.inference import Inference, check_finite
 from kallos.data.images import check_file_size
-from kallos.errors import Refusal
+from kallos.data.rows import Row, Rows, stack
+from kallos.errors import Refusal, or_raise
 from kallos.models.captioner import Captioner
+from kallos.tasks.predictions import Caption, Description, Identity, Prediction
 from kallos.tasks.scorer import ScoringTask
 from kallos.visuals import heat_maps, overlays
 
 ImageInput = bytes | str | PathLike[str] | Image.Image
 
 
-class Predictor:
+class Predictor(Inference):
     def __init__(self, folder: str | PathLike[str], device: str | None = None) -> None:
         self.card = bundle.read_card(Path(folder))
-        self.task = bundle.load_task(Path(folder))
-        self.graphs = bundle.read_graphs(Path(folder))
-        self.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        super().__init__(bundle.load_task(Path(folder)), bundle.read_graphs(Path(folder)))
+        self.to(device or default_device())
 
     def score(
         self, image: ImageInput | None = None, comments: str | Sequence[str] | None = None
-    ) -> dict[str, Any]:
+    ) -> Prediction:
         """The prediction for a path, a file's bytes or a Pillow image."""
-        return self.score_rows([self.prepare(image, comments)])[0]
+        return or_raise(self.score_rows([self.prepare(image, comments)])[0])
 
-    def caption(self, image: ImageInput, beam: int | None = None) -> dict[str, Any]:
+    def caption(self, image: ImageInput, beam: int | None = None) -> Caption:
         """The comment that a captioner, or the one inside a scorer, writes for the image."""
-        return self.caption_row(self.prepare(image), beam)
+        return or_raise(self.caption_rows([self.prepare(image)], beam)[0])
 
     def attention(self, image: ImageInput, beam: int | None = None) -> Image.Image:
         """The caption, with a picture of where the captioner looked for each word."""
         data = _encoded(image)
         with torch.no_grad():
-            features = self._captioner_features(self.prepare(data))
+            features = self._captioner_features(stack([self.prepare(data)]))
             (text,) = self.captioner.generate(features, beam)
             attention = self.captioner.attention(features[0], text)
         return overlays.attention_by_word(overlays.backdrop(data), text, attention)
@@ -59,30 +59,35 @@ class Predictor:
         heat = self.heat_map(self.prepare(data, comments), attribute)
         return overlays.heat_over(overlays.backdrop(data), heat)
 
-    def prepare(
-        self, image: ImageInput | None, comments: str | Sequence[str] | None = None
-    ) -> dict[str, Any]:
+    def prepare(self, image: ImageInput | None, comments: str | Sequence[str] | None = None) -> Row:
         """Decode and clean one input, apart from any batch that its faults could spoil."""
         listed = [comments] if isinstance(comments, str) else list(comments or ())
         return self.card.preprocessing.request(None if image is None else _encoded(image), listed)
 
-    def score_rows(self, prepared: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    def score_rows(self, prepared: Sequence[Row | Exception]) -> list[Prediction | Exception]:
         scorer = self.scorer
-        with torch.no_grad():
-            predicted = scorer.predict(self.task.collate(prepared))
-        if not np.isfinite(predicted["predicted_scores"]).all():
-            raise ArithmeticError(f"{self.card.name} gave a score that is not finite")
-        return [self.identity | reply for reply in scorer.replies(predicted)]
 
-    def caption_row(self, prepared: dict[str, Any], beam: int | None = None) -> dict[str, Any]:
-        with torch.no_grad():
-            (text,) = self.captioner.generate(self._captioner_features(prepared), beam)
-        return self.identity | {"comment": text}
+        def score(rows: Rows) -> list[Prediction]:
+            replies = scorer.replies(check_finite(scorer.predict(scorer.collate(rows))))
+            return [{**self.identity, **scores} for scores in replies]
 
-    def heat_map(self, prepared: dict[str, Any], attribute: str | None = None) -> np.ndarray:
-        return heat_maps.heat_map(self.scorer, self.task.collate([prepared]), attribute)
+        return self.run(score, prepared)
 
-    def describe(self) -> dict[str, Any]:
+    def caption_rows(
+        self, prepared: Sequence[Row | Exception], beam: int | None = None
+    ) -> list[Caption | Exception]:
+        captioner = self.captioner
+
+        def caption(rows: Rows) -> list[Caption]:
+            texts = captioner.generate(self._captioner_features(rows), beam)
+            return [{**self.identity, "comment": text} for text in texts]
+
+        return self.run(caption, prepared)
+
+    def heat_map(self, prepared: Row, attribute: str | None = None) -> np.ndarray:
+        return heat_maps.heat_map(self.scorer, self.task.collate(stack([prepared])), attribute)
+
+    def describe(self) -> Description:
         preprocessing = self.card.preprocessing
         scores, reads_image = isinstance(self.task, ScoringTask), bool(preprocessing.image_sizes)
         offers = {
@@ -90,7 +95,8 @@ class Predictor:
             "caption": self._find_captioner() is not None,
             "explain": scores and reads_image,
         }
-        description = self.identity | {
+        description: Description = {
+            **self.identity,
             "task": self.card.task,
             "routes": [route for route, offered in offers.items() if offered],
             "reads_image": reads_image,
@@ -104,18 +110,8 @@ class Predictor:
 
     def warm(self, image: bytes) -> None:
         """Answer once, which pays the first call's costs and shows that the weights are sound."""
-        row = self.card.preprocessing.row(image)
-        if isinstance(self.task, Captioner):
-            self.caption_row(row)
-        else:
-            self.score_rows([row])
-
-    def to(self, device: str) -> "Predictor":
-        place(self.task, device)
-        for name, part in exportable_encoders(self.task).items():
-            onnx = self.graphs.get(name) if self.task.device.type == "cpu" else None
-            part.graph = None if onnx is None else Graph(onnx, part)
-        return self
+        answer = self.caption_rows if isinstance(self.task, Captioner) else self.score_rows
+        or_raise(answer([self.card.preprocessing.row(image)])[0])
 
     @property
     def scorer(self) -> ScoringTask:
@@ -130,17 +126,17 @@ class Predictor:
         return found
 
     @property
-    def identity(self) -> dict[str, Any]:
-        version = {"version": self.card.version} if self.card.version else {}
-        return {"model": self.card.name} | version
+    def identity(self) -> Identity:
+        name, version = self.card.name, self.card.version
+        return {"model": name, "version": version} if version else {"model": name}
 
     def _find_captioner(self) -> Captioner | None:
         return next((part for part in self.task.modules() if isinstance(part, Captioner)), None)
 
-    def _captioner_features(self, prepared: dict[str, Any]) -> torch.Tensor:
+    def _captioner_features(self, rows: Rows) -> torch.Tensor:
         captioner = self.captioner
-        pixels = prepared["pixels" if captioner is self.task else "caption_pixels"]
-        return captioner.encode(captioner.tensor(pixels[None]))
+        pixels = rows["pixels" if captioner is self.task else "caption_pixels"]
+        return captioner.encode(captioner.tensor(pixels))
 
 
 def _encoded(image: ImageInput) -> bytes:

@@ -1,12 +1,36 @@
 """The typed sections of a recipe that every model family shares."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class PartName(NamedTuple):
+    """A setting's value that names another model."""
+
+    role: Literal["image_encoder", "text_encoder", "submodel"]
+    name: str
+    pretrained: bool = True
+
+
+class ModelSettings(Settings):
+    def parts(self) -> list[PartName]:
+        """The models that a new task will build on. They are pinned before it is built."""
+        return []
+
+
+class ImageModelSettings(ModelSettings):
+    # `timm/NAME`, a transformers hub name or folder, or a registered ConvMAE.
+    encoder: str
+    # False leaves the encoder's weights random.
+    pretrained: bool = True
+
+    def parts(self) -> list[PartName]:
+        return [PartName("image_encoder", self.encoder, self.pretrained)]
 
 
 class DataSettings(Settings):
@@ -19,6 +43,8 @@ class DataSettings(Settings):
 
 
 class TrainSettings(Settings):
+    """Of these, a task that is fitted in closed form reads only `seed` and `watch`."""
+
     seed: int = Field(0, ge=0, lt=2**32)
     epochs: int = Field(10, ge=1)
     max_steps: int | None = Field(None, ge=1)

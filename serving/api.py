@@ -15,7 +15,8 @@ from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from starlette.requests import ClientDisconnect
 
-from kallos.errors import Refusal, TooLarge
+from kallos.errors import Refusal, TooLarge, or_raise
+from kallos.tasks.predictions import Caption, Prediction
 from kallos.visuals import overlays
 from serving import schemas
 from serving.access import check_access
@@ -24,7 +25,7 @@ from serving.observation import Observer
 from serving.release import Release
 from serving.uploads import Upload, read_upload
 
-# Each may hold a decoded photo of a few hundred megabytes.
+# Each thread may hold a decoded photo of a few hundred megabytes.
 _DECODING_THREADS = 4
 _HEALTH_SECONDS = 5
 _PAGE = Path(__file__).with_name("page")
@@ -52,11 +53,8 @@ class Api:
         app.add_exception_handler(ClientDisconnect, _gone)
         app.add_exception_handler(Exception, _failed)
         guarded = APIRouter(dependencies=[Depends(self.authorise)], responses=schemas.ERRORS)
-        guarded.get("/v1/models", response_model_exclude_none=True)(self.list_models)
-        upload: dict[str, Any] = {
-            "openapi_extra": schemas.UPLOAD_BODY,
-            "response_model_exclude_none": True,
-        }
+        guarded.get("/v1/models")(self.list_models)
+        upload: dict[str, Any] = {"openapi_extra": schemas.UPLOAD_BODY}
         guarded.post("/v1/models/{name}/score", **upload)(self.score)
         guarded.post("/v1/models/{name}/caption", **upload)(self.caption)
         guarded.post("/v1/models/{name}/explain", response_class=_Png, **upload)(self.explain)
@@ -78,10 +76,12 @@ class Api:
 
     async def list_models(self) -> list[schemas.ServedModel]:
         """What is served."""
-        return [
-            schemas.ServedModel(**model.release.description, rollout_error=model.rollout_error)
-            for model in self.models.values()
-        ]
+        listed: list[schemas.ServedModel] = []
+        for model in self.models.values():
+            listed.append({**model.release.description})
+            if model.rollout_error:
+                listed[-1]["rollout_error"] = model.rollout_error
+        return listed
 
     async def health(self) -> dict[str, str]:
         """200 once every model answers."""
@@ -92,19 +92,20 @@ class Api:
                 raise HTTPException(503, f"{name} does not answer") from None
         return {"status": "ok"}
 
-    async def score(self, name: str, request: Request) -> schemas.Prediction:
+    async def score(self, name: str, request: Request) -> Prediction:
         """Score one image, with any number of comments."""
         async with self._admitted(name, "score", request) as (model, release, upload):
             row = await self._decode(release.preprocessing.request, upload.image, upload.comments)
             reply = await model.ask("score", release.source, row)
         self.observer.scored(reply)
-        return schemas.Prediction(**reply)
+        return reply
 
-    async def caption(self, name: str, request: Request) -> schemas.Caption:
+    async def caption(self, name: str, request: Request) -> Caption:
         """The comment that the model's captioner writes for an image."""
         async with self._admitted(name, "caption", request) as (model, release, upload):
             row = await self._decode(release.preprocessing.request, upload.image)
-            return schemas.Caption(**await model.ask("call", release.source, "caption_row", row))
+            (caption,) = await model.ask("call", release.source, "caption_rows", [row])
+            return or_raise(caption)
 
     async def explain(self, name: str, request: Request, attribute: str | None = None) -> Response:
         """The image, with the regions that raise its score, or one attribute's, lit up."""

@@ -3,12 +3,12 @@
 import contextlib
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from fastapi import HTTPException
 from ray.serve import metrics
 
 from kallos.errors import Refusal, TooLarge
+from kallos.tasks.predictions import Identity, Prediction
 
 _MODEL = ("model", "version")
 
@@ -32,7 +32,7 @@ class Observer:
         )
 
     @contextlib.contextmanager
-    def timing(self, model: dict[str, Any], call: str) -> Iterator[None]:
+    def timing(self, model: Identity, call: str) -> Iterator[None]:
         started, status = time.perf_counter(), 500
         try:
             yield
@@ -48,10 +48,10 @@ class Observer:
             self.requests.inc(tags=tags | {"status": str(status)})
             self.latency.observe(time.perf_counter() - started, tags=tags)
 
-    def scored(self, prediction: dict[str, Any]) -> None:
+    def scored(self, prediction: Prediction) -> None:
         low, high = prediction["scale"]
         self.scores.observe((prediction["score"] - low) / (high - low), tags=_tags(prediction))
 
 
-def _tags(reply: dict[str, Any]) -> dict[str, str]:
+def _tags(reply: Identity) -> dict[str, str]:
     return {"model": reply["model"], "version": reply.get("version", "none")}

@@ -11,7 +11,7 @@ class ServeOptions(Settings):
     models: list[str] = Field(min_length=1)
     min_replicas: int = Field(1, ge=1)
     max_replicas: int = Field(2, ge=1)
-    # Of one GPU, for each replica. By default, the models share the cluster's GPUs.
+    # The share of one GPU that each replica takes. By default, the models share the cluster's.
     gpu_share: float | None = Field(None, ge=0, le=1)
     batch_size: int = Field(8, ge=1)
     # Requests in progress, at one ingress, beyond which the answer is 429.

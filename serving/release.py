@@ -3,13 +3,11 @@
 import pickle
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from ray.experimental import internal_kv
-
-from cluster import registry
+from cluster import ray_internals, registry
 from kallos import bundle
 from kallos.data.preprocessing import Preprocessing
+from kallos.tasks.predictions import Description
 
 # An exact version, or a bundle's folder. Never an alias, so that all replicas agree.
 Source = registry.Version | Path
@@ -20,7 +18,7 @@ class Release:
     source: Source
     preprocessing: Preprocessing
     # As `GET /v1/models` lists it.
-    description: dict[str, Any]
+    description: Description
 
 
 @dataclass(frozen=True)
@@ -50,11 +48,11 @@ class Slot:
 
     def current(self) -> Source:
         """Kept in Ray, so that a new replica starts on the right version with MLflow down."""
-        stored = internal_kv._internal_kv_get(self.key)
+        stored = ray_internals.recall(self.key)
         return pickle.loads(stored) if stored else self.first_source
 
     def publish(self, source: Source) -> None:
-        internal_kv._internal_kv_put(self.key, pickle.dumps(source), overwrite=True)
+        ray_internals.remember(self.key, pickle.dumps(source))
 
 
 def folder_of(source: Source) -> Path:

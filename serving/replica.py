@@ -10,13 +10,15 @@ from ray import serve
 from ray.serve import metrics
 
 import kallos
+from kallos.data.rows import Row
+from kallos.errors import or_raise
+from kallos.tasks.predictions import Prediction
 from serving.options import ServeOptions
 from serving.release import Release, Slot, Source, folder_of
 
 if TYPE_CHECKING:
     from kallos.predictor import Predictor
 
-Row = dict[str, Any]
 # The old version answers until every ingress has switched to the new one.
 _VERSIONS_KEPT = 2
 
@@ -47,14 +49,11 @@ class ModelReplica:
     async def ping(self) -> None:
         pass
 
-    async def score(self, source: Source, row: Row) -> dict[str, Any]:
-        reply = await self._score_batch((await self._predictor(source), row))
-        if isinstance(reply, Exception):
-            raise reply
-        return reply
+    async def score(self, source: Source, row: Row) -> Prediction:
+        return or_raise(await self._score_batch((await self._predictor(source), row)))
 
     async def call(self, source: Source, method: str, *arguments: Any) -> Any:
-        """For the predictor's methods that take one row at a time."""
+        """Call one of the predictor's methods, without gathering requests into a batch."""
         work = getattr(await self._predictor(source), method)
         return await asyncio.wrap_future(self.computer.submit(work, *arguments))
 
@@ -66,7 +65,7 @@ class ModelReplica:
             rows = {i: row for i, (wanted, row) in enumerate(requests) if wanted is predictor}
             tags = {"model": self.slot.name, "version": predictor.card.version or "none"}
             self.batch_sizes.observe(len(rows), tags=tags)
-            work = self.computer.submit(score_each, predictor, list(rows.values()))
+            work = self.computer.submit(predictor.score_rows, list(rows.values()))
             replies |= zip(rows, await asyncio.wrap_future(work), strict=True)
         return [replies[index] for index in range(len(requests))]
 
@@ -79,14 +78,6 @@ class ModelReplica:
         except Exception:
             self.loading.pop(source, None)
             raise
-
-
-def score_each(predictor: "Predictor", rows: list[Row]) -> list[Any]:
-    """A reply or an exception for each row, so that none fails for another's fault."""
-    try:
-        return predictor.score_rows(rows)
-    except Exception as error:
-        return [error] if len(rows) == 1 else [score_each(predictor, [row])[0] for row in rows]
 
 
 def load_warm(source: Source, threads: int) -> "Predictor":

@@ -1,42 +1,15 @@
 """The shapes of requests and replies, for OpenAPI."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, NotRequired
 
 from pydantic import BaseModel, Field
 
+from kallos.tasks.predictions import Description
 from serving.uploads import MAX_COMMENT_CHARACTERS, MAX_COMMENTS
 
 
-class Reply(BaseModel):
-    model: str
-    version: str | None = Field(None, description="Absent for a bundle that was never registered")
-
-
-class Prediction(Reply):
-    score: float = Field(description="For attributes, their mean")
-    scale: list[float]
-    percentile: float = Field(description="Among the training set's ratings")
-    interval: list[float] | None = Field(None, description="90% interval for the mean rating")
-    distribution: list[float] | None = None
-    attributes: dict[str, float] | None = None
-    attribute_percentiles: dict[str, float] | None = None
-    attribute_intervals: dict[str, list[float]] | None = None
-    text: Literal["given", "generated", "none"] | None = None
-    generated_comment: str | None = None
-
-
-class Caption(Reply):
-    comment: str
-
-
-class ServedModel(Reply):
-    task: str
-    routes: list[str]
-    reads_image: bool
-    reads_comments: bool
-    scale: list[float] | None = None
-    attributes: list[str] | None = None
-    rollout_error: str | None = Field(None, description="Why a newer version is not in service")
+class ServedModel(Description):
+    rollout_error: NotRequired[Annotated[str, Field(description="Why a newer version is not up")]]
 
 
 class Error(BaseModel):

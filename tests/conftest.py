@@ -40,3 +40,10 @@ def home(tmp_path, monkeypatch):
     """An empty registry and storage."""
     monkeypatch.setenv("KALLOS_HOME", str(tmp_path / "home"))
     return Path(tmp_path / "home")
+
+
+def pytest_collection_modifyitems(items):
+    """`make test-fast` leaves out what starts Ray, or trains on pretrained encoders."""
+    for item in items:
+        if item.get_closest_marker("ray") or "zoo" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)

@@ -10,7 +10,7 @@ import kallos
 from cluster.data.dataset import DataSet
 from cluster.storage import Location
 from pipelines.jobs.evaluate import evaluate
-from tests.support.local import rows_of, without_ray
+from tests.support.local import rows_of
 
 VERSION_1 = Path(__file__).parent / "fixtures" / "format-1"
 EXPECTED = json.loads((VERSION_1 / "expected.json").read_text())
@@ -42,6 +42,5 @@ def test_a_bundle_of_version_1_gives_the_predictions_that_it_gave(name, with_gra
 @pytest.mark.parametrize("name", EXPECTED["predictions"])
 def test_a_bundle_of_version_1_remembers_its_training_rows(name):
     dataset = DataSet.open(Location.of(VERSION_1 / "data-set"))
-    with without_ray():
-        summary = evaluate(str(VERSION_1 / name), lambda: dataset, "all").summary
-    assert summary["seen_in_training"] == dataset.manifest.splits["train"]
+    summary = evaluate(str(VERSION_1 / name), dataset, "all").summary
+    assert summary.seen_in_training == dataset.manifest.splits["train"]

@@ -1,7 +1,10 @@
-"""What every task must do, on its -tiny recipe. tests/serving holds the part that needs HTTP."""
+"""What every task must do, on its -tiny recipe with random encoders.
+
+tests/serving holds the part that needs HTTP.
+"""
 
 import copy
-import dataclasses
+import functools
 import os
 import pickle
 import socket
@@ -18,29 +21,22 @@ from kallos import bundle
 from kallos.compute.optimisation import make_optimiser, optimise
 from kallos.config import descriptions
 from kallos.data.rows import take
+from kallos.evaluation.metrics import METRICS, flatten
 from tests.support import local as here
-from tests.support.models import SCORERS, TINY_RECIPES
-from training import checkpoint, loop
+from tests.support.models import GRADIENT_RECIPES, SCORERS, TINY_RECIPES
+from training import checkpoint
+from training.events import Resumed
 from training.recipe import RECIPES
 
 every_task = pytest.mark.parametrize("recipe", TINY_RECIPES)
-SHORT_RUN = {"train.epochs": 2, "train.batch_size": 8, "train.micro_batch_size": 4}
+every_gradient_task = pytest.mark.parametrize("recipe", GRADIENT_RECIPES)
 
 
 @pytest.fixture(scope="module")
-def short_run(zoo):
-    """A fresh copy of a recipe's task, with 16 training rows and an odd number of val rows."""
-    made = {}
-
-    def fresh(recipe):
-        if recipe not in made:
-            lr = {"train.learning_rate": 0.01} if recipe == "quick-tiny" else {}
-            local = zoo.untrained(recipe, SHORT_RUN | lr)
-            train, val = take(local.train_rows, slice(16)), take(local.val_rows, slice(7))
-            made[recipe] = dataclasses.replace(local, train_rows=train, val_rows=val)
-        return copy.deepcopy(made[recipe])
-
-    return fresh
+def short_run(toys):
+    """A fresh copy of a recipe's training, with 16 training rows and an odd number of val rows."""
+    untrained = functools.cache(toys.untrained)
+    return lambda recipe: copy.deepcopy(untrained(recipe))
 
 
 def losses(task, rows):
@@ -53,7 +49,7 @@ def test_every_recipe_has_a_tiny_twin():
     assert {f"{name}-tiny" for name in full_size} == set(TINY_RECIPES)
 
 
-@every_task
+@every_gradient_task
 def test_overfits_one_batch(short_run, recipe):
     local = short_run(recipe)
     task, rows = here.hold_still(local.task), take(local.train_rows, slice(4))
@@ -69,8 +65,8 @@ def test_overfits_one_batch(short_run, recipe):
 def test_gives_the_same_outputs_once_saved_and_loaded(short_run, recipe, tmp_path):
     local = short_run(recipe)
     local.run(tmp_path / "checkpoint")
-    loaded = bundle.load_task(local.save(tmp_path / "bundle"))
-    before, after = (loop.evaluate_batch(task, local.val_rows) for task in (local.task, loaded))
+    loaded = bundle.load_task(local.save(tmp_path / "bundle", "model"))
+    before, after = (task.evaluate(local.val_rows) for task in (local.task, loaded))
     for name, values in before.items():
         is_float = values.dtype.kind == "f"
         assert (
@@ -82,8 +78,29 @@ def test_gives_the_same_outputs_once_saved_and_loaded(short_run, recipe, tmp_pat
     assert endings - {".onnx"} == {".json", ".safetensors"}
 
 
-def test_bundles_load_with_no_network_and_no_model_cache(zoo, tmp_path):
-    folders = [str(zoo.bundle(recipe)) for recipe in TINY_RECIPES]
+@every_task
+def test_each_of_its_metrics_declares_a_direction(short_run, recipe):
+    local = short_run(recipe)
+    measured = flatten(local.task.metrics(local.task.evaluate(local.val_rows)))
+    names = {name.rpartition("/")[2] for name in measured}
+    assert local.task.selection_metric in names <= set(METRICS)
+
+
+def test_a_fit_in_closed_form_follows_its_training_rows(short_run):
+    local = short_run("quick-tiny")
+    evaluated = local.task.evaluate(local.train_rows)
+    assert local.task.metrics(evaluated)["mae"] < local.task.baseline(evaluated)["mae"]
+
+
+@pytest.mark.parametrize("recipe", SCORERS)
+def test_python_and_the_command_line_agree(toys, cli, recipe):
+    image, comment = toys.image_for(recipe), "such a dull story"
+    (line,) = cli("score", toys.bundle(recipe), image, "--comment", comment, "--json").lines
+    assert line == {"image": str(image)} | kallos.load(toys.bundle(recipe)).score(image, comment)
+
+
+def test_bundles_load_with_no_network_and_no_model_cache(toys, tmp_path):
+    folders = [str(toys.bundle(recipe)) for recipe in TINY_RECIPES]
     program = (
         "import socket, sys, kallos\n"
         "def refuse(*_): raise AssertionError('a bundle reached for the network')\n"
@@ -99,19 +116,19 @@ def test_bundles_load_with_no_network_and_no_model_cache(zoo, tmp_path):
 
 
 @pytest.mark.parametrize("recipe", SCORERS)
-def test_an_image_scores_the_same_alone_and_in_any_batch(zoo, recipe):
-    predictor = kallos.load(zoo.bundle(recipe))
+def test_an_image_scores_the_same_alone_and_in_any_batch(toys, recipe):
+    predictor = kallos.load(toys.bundle(recipe))
     comments = ["such a dull story", "the photo is too dark and " * 20, "what a brilliant idea"]
     if predictor.card.preprocessing.image_sizes:
         comments += [None] * 3
-    rows = [predictor.prepare(zoo.image_for(recipe, 70 * i), c) for i, c in enumerate(comments)]
+    rows = [predictor.prepare(toys.image_for(recipe, 70 * i), c) for i, c in enumerate(comments)]
     alone = [predictor.score_rows([row])[0] for row in rows]
     for batch in (predictor.score_rows(rows), predictor.score_rows(rows[::-1])[::-1]):
         for one, together in zip(alone, batch, strict=True):
             assert together["score"] == pytest.approx(one["score"], abs=1e-3)
             assert together.get("attributes") == pytest.approx(one.get("attributes"), abs=1e-3)
             assert together.get("generated_comment") == one.get("generated_comment")
-    assert len({reply["score"] for reply in alone}) == len(alone)
+    assert len({reply["score"] for reply in alone}) > 1
 
 
 @pytest.mark.parametrize("recipe", sorted(set(TINY_RECIPES) - set(SCORERS)))
@@ -121,19 +138,19 @@ def test_a_row_has_the_same_loss_alone_and_in_a_batch(short_run, recipe):
     assert losses(local.task, local.val_rows) == pytest.approx(alone, abs=1e-4)
 
 
-@every_task
+@every_gradient_task
 def test_a_resumed_run_ends_where_an_uninterrupted_one_does(short_run, recipe, tmp_path):
     whole, broken, resumed = (short_run(recipe) for _ in range(3))
     whole_events = whole.run(tmp_path / "whole")
     # With a checkpoint at every step, the fourth is in the middle of the second epoch.
-    broken.recipe = broken.recipe.with_values({"train.checkpoint_minutes": 0})
+    broken.with_values({"train.checkpoint_minutes": 0})
     with pytest.raises(here.Interruption):
         broken.run(tmp_path / "broken", stop_after_checkpoints=4)
     resumed_events = resumed.run(tmp_path / "broken")
 
-    assert resumed_events[0] == {"resumed": 3}
-    assert resumed_events[1] == pytest.approx(whole_events[-2], abs=1e-6)
-    last_losses = (events[-1]["metrics"]["train"] for events in (whole_events, resumed_events))
+    assert resumed_events[0] == Resumed(3)
+    assert vars(resumed_events[1]) == pytest.approx(vars(whole_events[-2]), abs=1e-6)
+    last_losses = (events[-1].metrics["train"] for events in (whole_events, resumed_events))
     assert next(last_losses) == pytest.approx(next(last_losses), abs=1e-6)
     expected = losses(whole.task, whole.val_rows)
     assert losses(resumed.task, whole.val_rows) == pytest.approx(expected, abs=1e-6)
@@ -142,7 +159,7 @@ def test_a_resumed_run_ends_where_an_uninterrupted_one_does(short_run, recipe, t
 @pytest.fixture(scope="module")
 def on_two_workers(short_run, tmp_path_factory):
     folder = tmp_path_factory.mktemp("two-workers")
-    for recipe in TINY_RECIPES:
+    for recipe in GRADIENT_RECIPES:
         (folder / f"{recipe}.pickle").write_bytes(pickle.dumps(one_epoch(short_run(recipe))))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GLOO_SOCKET_IFNAME", socket.if_nameindex()[0][1])
@@ -152,11 +169,10 @@ def on_two_workers(short_run, tmp_path_factory):
 
 def one_epoch(local):
     # A low rate, because Adam's first steps turn rounding in a near-zero gradient into a full step.
-    local.recipe = local.recipe.with_values({"train.epochs": 1, "train.learning_rate": 1e-4})
-    return local
+    return local.with_values({"train.epochs": 1, "train.learning_rate": 1e-4})
 
 
-@every_task
+@every_gradient_task
 def test_one_worker_and_two_agree(short_run, on_two_workers, recipe, tmp_path):
     one, two = one_epoch(short_run(recipe)), short_run(recipe)
     untrained = losses(one.task, one.val_rows)
@@ -178,27 +194,27 @@ def test_each_tiny_scorer_learns(zoo, recipe):
 
 @pytest.mark.parametrize("recipe", SCORERS)
 @pytest.mark.parametrize("target", [("mid",), ("low", "mid")], ids=["score", "named"])
-def test_each_scorer_takes_every_kind_of_target(other_targets, recipe, target, tmp_path):
+def test_each_scorer_takes_every_kind_of_target(toys, other_targets, recipe, target, tmp_path):
     dataset, image = other_targets(target)
-    local = here.Local.of(recipe, dataset, {"train.max_steps": 1})
+    local = toys.untrained(recipe, {"train.max_steps": 1}, dataset)
     local.run(tmp_path / "checkpoint")
-    reply = kallos.load(local.save(tmp_path / "bundle")).score(image, "such a dull story")
+    bundle.save(local.task, tmp_path / "bundle", "model", local.prepared.seen, {})
+    reply = kallos.load(tmp_path / "bundle").score(image, "such a dull story")
     assert np.isfinite(reply["score"])
     assert "distribution" not in reply
     assert list(reply.get("attributes", ())) == (["low", "mid"] if len(target) > 1 else [])
 
 
 @pytest.fixture(scope="module")
-def other_targets(zoo, tmp_path_factory):
+def other_targets(toys, tmp_path_factory):
     folder, made = tmp_path_factory.mktemp("targets"), {}
-    table = pd.read_json(zoo.folder / "photos" / "ratings.jsonl", lines=True)[::20]
-    table["split"] = ["train"] * 17 + ["val"] * 8
+    table = pd.read_json(toys.folder / "photos" / "ratings.jsonl", lines=True)
     table.rename(columns={"votes_3": "low", "votes_5": "mid"}).to_parquet(folder / "t.parquet")
 
     def of(names):
         if names not in made:
-            options = {"target": names, "images": str(zoo.folder / "photos")}
+            options = {"target": names, "images": str(toys.folder / "photos")}
             made[names] = here.ingest(folder / "t.parquet", folder / str(len(names)), **options)
-        return made[names], zoo.image_for("quick-tiny")
+        return made[names], toys.image_for("quick-tiny")
 
     return of

@@ -10,7 +10,9 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from kallos.data.rows import Rows
+from kallos.errors import Refusal
 from kallos.evaluation.metrics import Metrics
+from kallos.tasks.precomputed import weights_digest
 from kallos.tasks.task import Task
 
 PROGRESS = "progress.json"
@@ -28,23 +30,29 @@ class Progress:
     best_value: float | None = None
     best_epoch: int = 0
     best_metrics: Metrics = field(default_factory=dict)
+    # A checkpoint leaves out the frozen weights, and fits only a task that has the same.
+    frozen_digest: str | None = None
 
 
 @dataclass
 class Best:
     weights: dict[str, Tensor]
-    # Of `val`. Empty where there is none.
+    # That epoch's evaluation of `val`. Empty where there is no `val`.
     evaluated: Rows
 
 
 def changing_weights(task: Task) -> dict[str, Tensor]:
     """A copy of all that training can change. Frozen encoders would only swell a checkpoint."""
-    frozen = {name for name, parameter in task.named_parameters() if not parameter.requires_grad}
+    frozen = _frozen_weights(task)
     return {
         name: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for name, value in task.state_dict().items()
         if name not in frozen
     }
+
+
+def frozen_digest(task: Task) -> str:
+    return weights_digest(_frozen_weights(task).values())
 
 
 def save(
@@ -65,7 +73,7 @@ def save(
 
 
 def restore(folder: Path, task: Task, optimiser: torch.optim.Optimizer) -> None:
-    task.load_state_dict(load_file(folder / "latest.safetensors"), strict=False)
+    _load_weights(folder, task, load_file(folder / "latest.safetensors"))
     state = torch.load(folder / "optimiser.pt", map_location="cpu", weights_only=True)
     optimiser.load_state_dict(state)
 
@@ -87,11 +95,24 @@ def read_best(folder: Path) -> Best | None:
 
 
 def adopt_best(folder: Path, task: Task) -> Rows:
-    """Give the task its best weights, calibrated on their assessment of `val`, and return that."""
+    """Give the task its best weights, calibrated on their evaluation of `val`, and return that."""
     best = read_best(folder)
     assert best is not None, "a finished run has a best epoch"
-    task.load_state_dict(best.weights, strict=False)
+    _load_weights(folder, task, best.weights)
     task.eval()
     if best.evaluated:
         task.calibrate(best.evaluated)
     return best.evaluated
+
+
+def _frozen_weights(task: Task) -> dict[str, Tensor]:
+    return {name: value for name, value in task.named_parameters() if not value.requires_grad}
+
+
+def _load_weights(folder: Path, task: Task, changing: dict[str, Tensor]) -> None:
+    if read_progress(folder).frozen_digest not in (None, frozen_digest(task)):
+        raise Refusal(
+            "The checkpoint was trained on other frozen weights than the model's parts now have. "
+            "Choose another --run."
+        )
+    task.load_state_dict(_frozen_weights(task) | changing)

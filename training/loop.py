@@ -24,6 +24,7 @@ from kallos.settings import TrainSettings
 from kallos.tasks.task import Task
 from training import checkpoint
 from training.checkpoint import Best, Progress
+from training.events import EpochEnded, Event, MicroBatchFitted, Resumed, StepEnded
 
 
 class Backend(Protocol):
@@ -40,7 +41,7 @@ class Backend(Protocol):
     def save_checkpoint(self, folder: Path | None, metrics: Metrics) -> None:
         """Called by every worker. The first passes the checkpoint."""
 
-    def emit(self, event: dict[str, Any]) -> None:
+    def emit(self, event: Event) -> None:
         """Tell whoever watches. Called by the first worker alone."""
 
 
@@ -57,11 +58,6 @@ def _steps_an_epoch(settings: TrainSettings, train_rows: int, workers: int) -> i
     return math.ceil((train_rows // workers) / (settings.batch_size // workers))
 
 
-def evaluate_batch(task: Task, rows: Rows) -> Rows:
-    with torch.no_grad():
-        return task.evaluate_batch(rows) | {"key": rows["key"], "group": rows["group"]}
-
-
 class Loop:
     def __init__(
         self, task: Task, settings: TrainSettings, train_rows: int, backend: Backend
@@ -73,7 +69,7 @@ class Loop:
         self.total_steps = total_steps(settings, train_rows, self.workers)
         self.watch = settings.watch or task.selection_metric
         self.optimiser = make_optimiser(task, settings)
-        self.progress = Progress()
+        self.progress = Progress(frozen_digest=checkpoint.frozen_digest(task))
         self.best: Best | None = None
         self.last_saved = time.monotonic()
 
@@ -97,7 +93,7 @@ class Loop:
             self.best = checkpoint.read_best(Path(folder)) if self.rank == 0 else None
             if not self.progress.finished:
                 checkpoint.restore(Path(folder), self.task, self.optimiser)
-        self._emit(resumed=self.progress.step)
+        self._emit(Resumed(self.progress.step))
 
     def _train_epoch(self, model: nn.Module) -> None:
         settings, progress = self.settings, self.progress
@@ -124,14 +120,14 @@ class Loop:
             progress.step += 1
             progress.step_in_epoch += 1
             progress.loss_in_epoch += loss
-            self._emit(step=progress.step, loss=loss, lr=lr)
+            self._emit(StepEnded(progress.step, loss, lr))
             if any_overdue:
                 self._save({})
 
     def _fit_micro_batches(self, rows: Rows) -> None:
         if (fitted := fitted_to_gpu(self.task, self.settings, rows)) is not self.settings:
             self.settings = fitted
-            self._emit(micro_batch_size=fitted.micro_batch_size)
+            self._emit(MicroBatchFitted(rows_at_once(fitted)))
 
     def _evaluate_val(self) -> Rows:
         self.task.eval()
@@ -143,7 +139,7 @@ class Loop:
                 if shared is not buffer and self.rank:
                     buffer.data = shared
         batches = self.backend.val_batches(rows_at_once(self.settings))
-        parts = [evaluate_batch(self.task, rows) for rows in batches]
+        parts = [self.task.evaluate(rows) for rows in batches]
         if self.workers > 1:
             gathered: list[Any] = [None] * self.workers
             distributed.all_gather_object(gathered, parts)
@@ -172,7 +168,7 @@ class Loop:
             or progress.step == self.total_steps
             or progress.epochs_without_gain == settings.patience
         )
-        self._emit(epoch=progress.epoch, metrics=measured)
+        self._emit(EpochEnded(progress.epoch, measured))
         # A sweep may stop a run on this report, which is pointless once the run has ended.
         standing = {"epoch": progress.epoch, "best": progress.best_value}
         stoppable = value is not None and not progress.finished
@@ -192,6 +188,6 @@ class Loop:
         distributed.all_reduce(total)
         return (total / self.workers).tolist()
 
-    def _emit(self, **event: Any) -> None:
+    def _emit(self, event: Event) -> None:
         if self.rank == 0:
             self.backend.emit(event)

@@ -1,62 +1,79 @@
 """Computing a task's frozen columns once, for the images that the cache lacks."""
 
-import contextlib
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
 from cluster import environment
 from cluster.console import progress_bar, say
 from cluster.data.dataset import Piece, Selection
 from cluster.data.feature_cache import FeatureCache
 from cluster.data.row_reader import RowReader, squares_of
-from kallos.compute.onnx_export import ExportFailed, export_encoders
-from kallos.data.rows import Rows
-from kallos.tasks.task import Task
-from training.inference import run_model
+from cluster.executor import Executor
+from kallos.compute.inference import Inference
+from kallos.data.rows import Row
+from kallos.tasks.precomputed import Precomputed
 
 # From about this many images, a graph saves more time than it takes to make.
 _FEWEST_IMAGES_TO_EXPORT = 128
+# An interruption loses no more than this many.
+_IMAGES_A_WRITE = 32
 
 
-def reader_for(task: Task, selections: Sequence[Selection]) -> RowReader:
+def reader_for(model: Inference, selections: Sequence[Selection], executor: Executor) -> RowReader:
     """Fill the caches, and return a reader that joins them in and decodes no more than it must."""
-    caches = {}
-    for index, precomputed in enumerate(task.precomputed):
-        folder = environment.storage() / "features" / precomputed.cache_key()
-        pieces = [piece for selection in selections for piece in selection.pieces]
-        _fill(FeatureCache.open(folder), task, index, pieces)
-        caches[precomputed.name] = FeatureCache.open(folder)
-    inputs = {precomputed.input_name for precomputed in task.precomputed}
+    task, caches = model.task, {}
+    failures: dict[str, Exception] = {}
+    pieces = [piece for selection in selections for piece in selection.pieces]
+    for column in task.precomputed:
+        folder = environment.storage() / "features" / column.cache_key()
+        failures |= _fill(FeatureCache.open(folder), model, column, pieces, executor)
+        caches[column.name] = FeatureCache.open(folder)
+    inputs = {column.input_name for column in task.precomputed}
     sizes = {key: size for key, size in task.preprocessing.image_sizes.items() if key not in inputs}
     preprocessing = task.preprocessing.model_copy(update={"image_sizes": sizes})
-    return RowReader(preprocessing, selections[0].target, caches)
+    return RowReader(preprocessing, selections[0].target, caches, failures)
 
 
-def _fill(cache: FeatureCache, task: Task, index: int, pieces: list[Piece]) -> None:
-    precomputed = task.precomputed[index]
+def _fill(
+    cache: FeatureCache,
+    model: Inference,
+    column: Precomputed,
+    pieces: list[Piece],
+    executor: Executor,
+) -> dict[str, Exception]:
+    """Returns why each row failed, by its hash."""
     lacking = []
     for piece in pieces:
         missing = cache.missing(piece.table([])["hash"].to_pylist())
         if missing.any():
             lacking.append(dataclasses.replace(piece, indices=piece.indices[missing]))
-    total = sum(len(piece.indices) for piece in lacking)
+    name, size, total = column.name, column.image_size, sum(len(p.indices) for p in lacking)
     if not total:
-        say(f"Reusing the stored {precomputed.name}")
-        return
-    say(f"Computing {precomputed.name} for {total} images")
-    size = precomputed.image_size
+        say(f"Reusing the stored {name}")
+        return {}
+    say(f"Computing {name} for {total} images")
     should_export = total >= _FEWEST_IMAGES_TO_EXPORT
 
-    def store(task: Task, rows: Rows) -> Rows:
+    def read(piece: Piece) -> Iterator[dict[str, Row | Exception]]:
+        rest = iter(squares_of(piece, size).items())
+        while batch := dict(itertools.islice(rest, _IMAGES_A_WRITE)):
+            yield batch
+
+    def store(model: Inference, batch: dict[str, Row | Exception]) -> tuple[int, dict]:
         nonlocal should_export
-        if should_export and task.device.type == "cpu":
+        if should_export:
             should_export = False
-            with contextlib.suppress(ExportFailed):
-                export_encoders(task.precomputed[index].network)
-        cache.write(rows["hash"].tolist(), task.precomputed[index](rows["pixels"]))
-        return {"hash": rows["hash"]}
+            model.export_frozen_encoders()
+        values = dict(zip(batch, model.precompute(name, list(batch.values())), strict=True))
+        failed = {key: value for key, value in values.items() if isinstance(value, Exception)}
+        cache.write({key: value for key, value in values.items() if key not in failed})
+        return len(batch), failed
 
     done = 0
-    with progress_bar(f"Computing {precomputed.name}", total) as show:
-        for stored in run_model(task, lacking, lambda piece: squares_of(piece, size), store):
-            show(done := done + len(stored["hash"]))
+    failures: dict[str, Exception] = {}
+    with progress_bar(f"Computing {name}", total) as show:
+        for rows, failed in executor.run_model(model, lacking, read, store, total):
+            failures |= failed
+            show(done := done + rows)
+    return failures

@@ -1,13 +1,13 @@
-"""Before the loop: choose the rows, refuse what cannot be learned, and build the task."""
+"""Before any fitting: choose the rows, refuse what cannot be learned, and build the task."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from cluster import registry
 from cluster.console import say
 from cluster.data.dataset import DataSet, Selection
 from cluster.storage import Location
@@ -19,6 +19,7 @@ from kallos.errors import Refusal
 from kallos.tasks.context import BuildContext
 from kallos.tasks.scorer import ScoringTask
 from kallos.tasks.task import Task, task_type
+from training.parts import Parts, fetch, revisions
 from training.recipe import Recipe
 
 FEWEST_TRAIN_ROWS = 8
@@ -27,18 +28,39 @@ FEWEST_VAL_ROWS = 3
 
 @dataclass
 class Prepared:
+    recipe: Recipe
+    dataset: DataSet
     task: Task
+    # `train`, then `val`.
     splits: dict[str, Selection]
     seen: Seen
-    # The models that this one builds on, as they were resolved.
-    parts: list[str]
+    parts: Parts
+    # The Kallos models among the parts, each as NAME/VERSION.
+    submodels: list[str]
+
+    @property
+    def watch(self) -> str:
+        """The metric that picks the best epoch, or the best trial."""
+        return self.recipe.train.watch or self.task.selection_metric
+
+    def identity(self) -> dict[str, Any]:
+        """All that must be the same for a run to resume."""
+        manifest = self.dataset.manifest
+        return self.recipe.resolved() | {
+            "data set": {
+                "fingerprint": manifest.fingerprint,
+                "target": manifest.target and manifest.target.describe(),
+                "training rows": len(self.splits["train"]),
+            },
+            "parts": self.submodels,
+            "revision of": revisions(self.parts),
+        }
 
 
 @dataclass
 class _TrainingSet:
     rows: Selection
     target: Target | None
-    parts: list[Path] = field(default_factory=list)
 
     def ratings(self) -> Rows:
         return self.rows.ratings()
@@ -46,30 +68,29 @@ class _TrainingSet:
     def comments(self) -> Iterator[list[str]]:
         return self.rows.values("comments")
 
-    def bundle_of(self, reference: str) -> Path:
-        self.parts.append(registry.bundle_of(reference))
-        return self.parts[-1]
 
+def prepare(recipe: Recipe, dataset: DataSet, pinned: Parts) -> Prepared:
+    kind, parts = task_type(recipe.task), fetch(pinned, recipe)
+    submodels = [Path(part.source) for part in parts.values() if part.kind == "bundle"]
+    seen = Seen()
+    for folder in submodels:
+        seen |= bundle.read_seen(folder)
+    splits = _choose_rows(recipe, dataset, kind, seen.trained_on(kind.learns_from_people))
 
-def prepare(recipe: Recipe, dataset: DataSet) -> Prepared:
-    kind = task_type(recipe.task)
-    splits = _choose_rows(recipe, dataset, kind.needs_validation)
     target = dataset.manifest.target
     if target and recipe.data.threshold is not None:
         target = target.model_copy(update={"threshold": recipe.data.threshold})
-    training_set = _TrainingSet(splits["train"], target)
     torch.manual_seed(recipe.train.seed)
-    task = kind(recipe.model, BuildContext(is_new=True, training_set=training_set))
+    training_set = _TrainingSet(splits["train"], target)
+    task = kind(recipe.model, BuildContext(is_new=True, training_set=training_set, parts=parts))
     check_inputs(task, dataset, f"The recipe {recipe.name}")
     if isinstance(task, ScoringTask) and task.needs_validation:
         _check_val_varies(splits["val"])
 
     own = splits["train"].seen_keys()
-    seen = Seen(rated=own) if task.learns_from_people else Seen(pixels_only=own)
-    for part in training_set.parts:
-        seen |= bundle.read_seen(part)
-    cards = map(bundle.read_card, training_set.parts)
-    return Prepared(task, splits, seen, [f"{card.name}/{card.version}" for card in cards])
+    seen |= Seen(rated=own) if task.learns_from_people else Seen(pixels_only=own)
+    versions = [f"{card.name}/{card.version}" for card in map(bundle.read_card, submodels)]
+    return Prepared(recipe, dataset, task, splits, seen, parts, versions)
 
 
 def check_inputs(task: Task, dataset: DataSet, who: str) -> None:
@@ -79,26 +100,34 @@ def check_inputs(task: Task, dataset: DataSet, who: str) -> None:
         raise Refusal(f"{who} needs comments, and the data set has none.")
 
 
-def _choose_rows(recipe: Recipe, dataset: DataSet, needs_val: bool) -> dict[str, Selection]:
+def _choose_rows(
+    recipe: Recipe, dataset: DataSet, kind: type[Task], known_to_submodels: set[str]
+) -> dict[str, Selection]:
     excluded: set[str] = set()
     if recipe.data.exclude:
         excluded = DataSet.open(Location.of(recipe.data.exclude)).select("val", "test").seen_keys()
-    train, val = (
+    train, whole_val = (
         dataset.select(split, without=excluded, missing_rate=recipe.data.missing_rate)
         for split in ("train", "val")
     )
     if recipe.data.exclude:
-        say(f"Left out {train.left_out + val.left_out} rows that {recipe.data.exclude} holds out")
+        left_out = train.left_out + whole_val.left_out
+        say(f"Left out {left_out} rows that {recipe.data.exclude} holds out")
     if len(train) < FEWEST_TRAIN_ROWS:
         raise Refusal(
             f"Too few rows to train on: the train split has {len(train)}, "
             f"and at least {FEWEST_TRAIN_ROWS} are needed."
         )
+    # Rows that a submodel trained on would flatter the best epoch and narrow the intervals.
+    val, advice = whole_val.without(known_to_submodels), ""
+    if val.left_out:
+        say(f"Left out {val.left_out} val rows that a model which this one builds on trained on")
+        advice = " Train the model that it builds on with data.exclude set to this data set."
     if len(val) < FEWEST_VAL_ROWS:
-        if needs_val:
+        if kind.needs_validation:
             raise Refusal(
                 f"The recipe {recipe.name} chooses its best epoch on the val split, which has "
-                f"{len(val)} rows. At least {FEWEST_VAL_ROWS} are needed."
+                f"{len(val)} rows. At least {FEWEST_VAL_ROWS} are needed.{advice}"
             )
         say(f"The val split has {len(val)} rows, too few to measure on. This recipe needs none.")
         val = dataset.select()

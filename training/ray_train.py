@@ -16,6 +16,7 @@ from ray.util.queue import Queue
 from cluster.capacity import Workers, is_on_loopback
 from cluster.data.dataset import Selection
 from cluster.data.row_reader import RowReader
+from cluster.ray_internals import one_machine_torch_config
 from cluster.storage import Location
 from kallos.compute.devices import use_threads
 from kallos.compute.optimisation import ready_for_training
@@ -23,8 +24,8 @@ from kallos.data.rows import Rows
 from kallos.evaluation.metrics import Metrics
 from kallos.settings import TrainSettings
 from kallos.tasks.task import Task
+from training.events import Event
 from training.loop import Diverged, Loop
-from training.process_group import OneMachineConfig
 from training.streams import EveryValRow, stream_of
 
 # Shards are in random order already, so a small buffer is enough to vary the batches.
@@ -38,9 +39,9 @@ def fit(
     splits: dict[str, Selection],
     workers: Workers,
     folder: Location,
-    on_event: Callable[[dict[str, Any]], None],
+    on_event: Callable[[Event], None],
     callbacks: Sequence[Any] = (),
-) -> train.Checkpoint:
+) -> Location:
     """Train to the end, from the checkpoint in `folder` if there is one, and return the last."""
     # A worker waits for this poll at each checkpoint, and Ray's default is 2 s.
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
@@ -57,7 +58,7 @@ def fit(
                 "threads": workers.threads,
                 "events": events,
             },
-            torch_config=OneMachineConfig() if is_on_loopback() else None,
+            torch_config=one_machine_torch_config() if is_on_loopback() else None,
             datasets=datasets,
             dataset_config=EveryValRow(),
             scaling_config=train.ScalingConfig(
@@ -82,11 +83,11 @@ def fit(
             raise KeyboardInterrupt from stop
     if result.return_value:
         raise Diverged(result.return_value)
-    return result.checkpoint
+    return folder / "checkpoints" / Path(result.checkpoint.path).name
 
 
 @contextlib.contextmanager
-def _relay(on_event: Callable[[dict[str, Any]], None]) -> Iterator[Queue]:
+def _relay(on_event: Callable[[Event], None]) -> Iterator[Queue]:
     """Bring the first worker's events here, so that workers never wait for MLflow."""
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     events = Queue(actor_options={"num_cpus": 0, "label_selector": here})
@@ -140,5 +141,5 @@ class _RayBackend:
     def save_checkpoint(self, folder: Path | None, metrics: Metrics) -> None:
         train.report(metrics, train.Checkpoint.from_directory(folder) if folder else None)
 
-    def emit(self, event: dict[str, Any]) -> None:
+    def emit(self, event: Event) -> None:
         self.events.put(event)

@@ -16,7 +16,7 @@ from kallos.config import (
     validated,
 )
 from kallos.errors import Refusal
-from kallos.settings import DataSettings, Settings, TrainSettings
+from kallos.settings import DataSettings, ModelSettings, Settings, TrainSettings
 
 RECIPES = Path(__file__).with_name("recipes")
 
@@ -24,12 +24,22 @@ RECIPES = Path(__file__).with_name("recipes")
 class Recipe(Settings):
     name: str
     task: str
-    model: SerializeAsAny[Settings]
+    model: SerializeAsAny[ModelSettings]
     data: DataSettings
     train: TrainSettings
 
+    @property
+    def has_loop(self) -> bool:
+        from kallos.tasks.task import task_type
+
+        return task_type(self.task).learns_by_gradient
+
     def resolved(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"name"})
+        """Every setting that has an effect."""
+        fields = self.model_dump(mode="json", exclude={"name"})
+        if not self.has_loop:
+            fields["train"] = {key: fields["train"][key] for key in ("seed", "watch")}
+        return fields
 
     def with_values(self, values: Mapping[str, Any]) -> "Recipe":
         return _validate(self.name, overridden(self.resolved(), values))

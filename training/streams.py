@@ -15,7 +15,7 @@ _ROWS_A_BLOCK = 64
 
 
 def stream_of(reader: RowReader, selection: Selection) -> Dataset:
-    dataset = ray_data.stream(selection.pieces, lambda piece: iter([reader.read(piece)]))
+    dataset = ray_data.stream(selection.pieces, lambda piece: [reader.read(piece)])
     dataset = dataset.repartition(target_num_rows_per_block=_ROWS_A_BLOCK)
     row_bytes = sum(column.nbytes for column in reader.sample(selection, 1).values())
     return dataset.materialize() if row_bytes * len(selection) < _MOST_BYTES_KEPT else dataset

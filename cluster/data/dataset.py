@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -98,6 +98,17 @@ class Selection:
         for piece in self.pieces:
             yield from piece.table([column])[column].to_pylist()
 
+    def without(self, keys: Set[str]) -> "Selection":
+        """Less any row that has one of the keys. `left_out` counts those rows."""
+        pieces = []
+        for piece in self.pieces:
+            if keys:
+                found = _seen_keys_of(piece.table(["dpchallenge_id"]))
+                piece = replace(piece, indices=piece.indices[[keys.isdisjoint(k) for k in found]])
+            if len(piece.indices):
+                pieces.append(piece)
+        return Selection(self.target, pieces, len(self) - sum(len(p.indices) for p in pieces))
+
     def ratings(self) -> Rows:
         assert self.target is not None
         return self.target.columns(np.array(list(self.values("target"))))
@@ -130,20 +141,14 @@ class DataSet:
         self, *splits: str, without: Set[str] = frozenset(), missing_rate: float = 0
     ) -> Selection:
         """The splits' rows, less any with a key in `without`."""
-        pieces, left_out = [], 0
+        pieces = []
         for shard in self.manifest.shards:
             if shard.split not in splits:
                 continue
-            file, indices = self.location / shard.path, np.arange(shard.rows)
-            if not file.is_file():
+            if not (file := self.location / shard.path).is_file():
                 raise Refusal(f"The data set {self.location} is incomplete: {shard.path} is gone.")
-            if without:
-                found = _seen_keys_of(file.read_table(["hash", "dpchallenge_id"]))
-                indices = np.flatnonzero([without.isdisjoint(row) for row in found])
-            left_out += shard.rows - len(indices)
-            if len(indices):
-                pieces.append(Piece(file, indices, missing_rate))
-        return Selection(self.manifest.target, pieces, left_out)
+            pieces.append(Piece(file, np.arange(shard.rows), missing_rate))
+        return Selection(self.manifest.target, pieces, 0).without(without)
 
 
 def is_data_set(location: Location) -> bool:

@@ -2,8 +2,9 @@
 
 import io
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -30,18 +31,20 @@ class FeatureCache:
             known.update(part.read_table(["hash"])["hash"].to_pylist())
         return np.array([digest not in known for digest in hashes])
 
-    def read(self, hashes: Sequence[str]) -> list[np.ndarray]:
+    def read(self, hashes: Sequence[str]) -> dict[str, np.ndarray]:
         wanted, values = set(hashes), {}
         for part in self._parts_for(hashes):
             table = part.read_table()
             for digest, value in zip(table["hash"].to_pylist(), table["value"], strict=True):
                 if digest in wanted:
                     values[digest] = np.load(io.BytesIO(value.as_py()))[()]
-        return [values[digest] for digest in hashes]
+        return values
 
-    def write(self, hashes: Sequence[str], values: np.ndarray) -> None:
-        name = f"{min(hashes)[:16]}-{max(hashes)[:16]}-{uuid.uuid4().hex[:8]}.parquet"
-        table = pa.table({"hash": list(hashes), "value": [_as_bytes(value) for value in values]})
+    def write(self, values: Mapping[str, Any]) -> None:
+        if not values:
+            return
+        name = f"{min(values)[:16]}-{max(values)[:16]}-{uuid.uuid4().hex[:8]}.parquet"
+        table = pa.table({"hash": list(values), "value": list(map(_as_bytes, values.values()))})
         (self.folder / name).write_table(table)
 
     def _parts_for(self, hashes: Sequence[str]) -> list[Location]:

@@ -10,8 +10,12 @@ from torch import Tensor, nn
 from kallos.settings import TrainSettings
 
 
+def default_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
 def use_threads(threads: int) -> None:
-    """For the calling thread. A Ray node may declare more CPUs than it has."""
+    """Set torch's threads for the calling thread. A Ray node may declare more CPUs than it has."""
     torch.set_num_threads(min(threads, os.cpu_count() or threads))
 
 
@@ -19,7 +23,7 @@ def place(model: nn.Module, device: torch.device | str) -> nn.Module:
     """Convolutions run fastest on channels-last weights, as the pixels already are."""
     model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if torch.device(device).type == "cuda":
-        # Or fp32 convolutions keep ten bits, which moves a score by up to 0.01 from the CPU's.
+        # TF32 convolutions keep only ten bits, which moves a score by up to 0.01 from the CPU's.
         torch.backends.cudnn.allow_tf32 = False
     return model
 

@@ -18,7 +18,7 @@ _HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def use_fast_linear(network: nn.Module) -> None:
-    """In place. The weights and their names stay as they are."""
+    """Switch the network's large linear layers in place. The weights and their names stay."""
     for layer in network.modules():
         if _AVAILABLE and type(layer) is nn.Linear and layer.weight.numel() >= _FEWEST_WEIGHTS:
             layer.__class__ = _FastLinear

@@ -11,11 +11,12 @@ from kallos.data.rows import Rows, column, count, take
 from kallos.settings import TrainSettings
 from kallos.tasks.task import Task
 
-# MMMB's own. A CPU gains nothing from more.
+# The micro-batch of the MMMB paper. A CPU gains nothing from a larger one.
 _CPU_ROWS = 8
-# A weight, its gradient, Adam's two moments, DDP's bucket and a bf16 copy.
+# Bytes for a weight, its gradient, Adam's two moments, DDP's bucket and a bf16 copy.
 _BYTES_A_WEIGHT = 22
-# Of the memory that the weights leave. The rest is for the backward pass and the allocator's gaps.
+# The share of the memory left by the weights that activations may take. The rest is for the
+# backward pass and the allocator's gaps.
 _ACTIVATION_SHARE = 0.65
 # More words, and more comments, than any recipe reads.
 _LONGEST_COMMENTS = "\n".join(["a " * 512] * 16)
@@ -32,17 +33,20 @@ def micro_batches(rows: Rows, settings: TrainSettings) -> list[Rows]:
 
 
 def fitted_to_gpu(task: Task, settings: TrainSettings, rows: Rows) -> TrainSettings:
-    """With a size, if none is set. On few rows at once, a GPU mostly waits for its commands."""
+    """The settings with `micro_batch_size` filled in for this card, unless the user set one.
+
+    On few rows at once, a GPU mostly waits for its commands.
+    """
     if settings.micro_batch_size or task.device.type != "cuda":
         return settings
-    # Not the free memory, or the same run on the same card could give another model.
+    # The total and not the free memory, so that the same run on the same card gives one model.
     memory = torch.cuda.get_device_properties(task.device).total_memory
     fitting = min(rows_that_fit(task, settings, rows, memory), settings.batch_size)
     return settings.model_copy(update={"micro_batch_size": fitting})
 
 
 def rows_that_fit(task: Task, settings: TrainSettings, rows: Rows, memory: int) -> int:
-    """In that many bytes, even if every row has the longest comments. The task is left as it is."""
+    """How many rows `memory` bytes hold if each has the longest comments. No weight changes."""
     longest = take(rows, np.zeros(4, dtype=int))
     if "comments" in longest:
         longest["comments"] = column([_LONGEST_COMMENTS] * 4)

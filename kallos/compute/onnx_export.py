@@ -10,12 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from kallos.compute.onnx_runtime import Exportable, Graph, exportable_encoders, input_name
+from kallos.data.rows import stack
 from kallos.synthetic.photos import draw_photo
 from kallos.tasks.scorer import ScoringTask
 from kallos.tasks.task import Task
 
 _OPSET = 20
-# Of an output's largest value. Rounding alone stays a hundred times lower.
+# As a share of an output's largest value. Rounding alone stays a hundred times lower.
 _OUTPUT_TOLERANCE = 1e-3
 _SCORE_TOLERANCE = 0.01
 
@@ -98,7 +99,7 @@ def _checked(graph: Graph, encoder: Exportable) -> Graph:
 def _scores(task: ScoringTask) -> np.ndarray:
     photo, file = draw_photo(0, comments=True), io.BytesIO()
     photo.picture.save(file, "PNG")
-    rows = task.collate([task.preprocessing.row(file.getvalue(), photo.comments)])
+    rows = task.collate(stack([task.preprocessing.row(file.getvalue(), photo.comments)]))
     with torch.no_grad():
         return task.predict(rows)["predicted_scores"]
 

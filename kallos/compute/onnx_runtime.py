@@ -60,7 +60,7 @@ class Graph:
 
     @cached_property
     def _session(self) -> Any:
-        """On as many threads as torch has at the first call. It keeps a copy of the weights."""
+        """It runs on as many threads as torch has at the first call, and copies the weights."""
         runtime = _private_runtime()
         try:
             model, names = _with_constant_weights(self.onnx, self.weights)
@@ -110,7 +110,7 @@ def _options(runtime: Any) -> Any:
 
 
 def _private_runtime() -> Any:
-    # By default it reports to its maker, from the moment that it is imported.
+    # By default ONNX Runtime reports to its maker, from the moment that it is imported.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 

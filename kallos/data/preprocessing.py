@@ -1,15 +1,15 @@
 """The one path from a file and its comments to what a model sees. It needs no torch."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
 from kallos.data.comments import Cleaning
 from kallos.data.images import square_pixels
+from kallos.data.rows import Row
 from kallos.errors import Refusal
 
-# Raise it when the same file would give other pixels: cached features are keyed by it.
+# Raise this when the same file would give other pixels: cached features are keyed by it.
 VERSION = 1
 
 
@@ -21,8 +21,8 @@ class Preprocessing(BaseModel):
     # None for a model that reads no comments.
     cleaning: Cleaning | None = None
 
-    def row(self, image: bytes | None, comments: Sequence[str] = ()) -> dict[str, Any]:
-        row: dict[str, Any] = {}
+    def row(self, image: bytes | None, comments: Sequence[str] = ()) -> Row:
+        row: Row = {}
         if self.image_sizes:
             if image is None:
                 raise Refusal("this model needs an image")
@@ -32,7 +32,7 @@ class Preprocessing(BaseModel):
             row["comments"] = "\n".join(self.cleaning.apply(comments))
         return row
 
-    def request(self, image: bytes | None, comments: Sequence[str] = ()) -> dict[str, Any]:
+    def request(self, image: bytes | None, comments: Sequence[str] = ()) -> Row:
         """A caller's row, which unlike a data set's must give the model something to read."""
         row = self.row(image, comments)
         if not self.image_sizes and not row["comments"]:

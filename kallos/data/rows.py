@@ -18,6 +18,8 @@ from typing import Any
 import numpy as np
 
 Rows = dict[str, np.ndarray]
+# One row: the same names, without the first axis.
+Row = dict[str, Any]
 
 
 def count(rows: Rows) -> int:
@@ -32,8 +34,12 @@ def concatenate(batches: Sequence[Rows]) -> Rows:
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
 
-def stack(single_rows: Sequence[dict[str, Any]]) -> Rows:
+def stack(single_rows: Sequence[Row]) -> Rows:
     return {name: column([row[name] for row in single_rows]) for name in single_rows[0]}
+
+
+def unstack(rows: Rows) -> list[Row]:
+    return [dict(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=True)]
 
 
 def column(values: Sequence[Any]) -> np.ndarray:

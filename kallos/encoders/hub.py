@@ -3,9 +3,12 @@
 import contextlib
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from kallos.errors import Refusal
+
+TIMM = "timm/"
 
 
 @contextlib.contextmanager
@@ -17,6 +20,26 @@ def fetching(name: str) -> Iterator[None]:
     except (OSError, RuntimeError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise Refusal(f"The pretrained model {name!r} could not be loaded: {cause}") from error
+
+
+def current_revision(name: str) -> str | None:
+    """The commit that a hub name now stands for, or without a network the one that is cached."""
+    from huggingface_hub import hf_hub_download
+
+    with fetching(name):
+        repository, file = name, "config.json"
+        if name.startswith(TIMM):
+            # timm fetches only the weights, so no other file is sure to be cached.
+            repository, file = timm_repository(name), "model.safetensors"
+        return Path(hf_hub_download(repository, file)).parent.name if repository else None
+
+
+def timm_repository(name: str) -> str:
+    """The hub repository of a timm model's weights. Empty for the few that have none."""
+    import timm
+
+    config = timm.get_pretrained_cfg(name.removeprefix(TIMM))
+    return (config and config.hf_hub_id) or ""
 
 
 def describe_config(config: Any) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import inspect
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -15,9 +14,8 @@ from kallos.compute.kernels import use_fast_linear
 from kallos.compute.onnx_runtime import Exportable
 from kallos.encoders import convmae, hub
 from kallos.errors import Refusal
-from kallos.tasks.context import BuildContext
+from kallos.tasks.context import BuildContext, Part
 
-_TIMM = "timm/"
 _DOCUMENT = "image_encoder"
 
 
@@ -87,19 +85,13 @@ def image_encoder(
 
     With `stride`, a timm network is cut after its last map that is no coarser.
     """
-    if _names_a_kallos_model(name) if context.is_new else "convmae" in context.documents[_DOCUMENT]:
+    is_own = context.part(name).kind == "bundle"
+    if is_own if context.is_new else "convmae" in context.stored(_DOCUMENT):
         return _OwnEncoder(context, name, size, pretrained)
     with hub.fetching(name):
-        if name.startswith(_TIMM):
-            return _TimmEncoder(context, name.removeprefix(_TIMM), size, pretrained, stride)
-        return _TransformersEncoder(context, name, size, pretrained)
-
-
-def _names_a_kallos_model(name: str) -> bool:
-    """A hub's names are OWNER/MODEL, and the registry's are NAME, NAME@alias or NAME/3."""
-    if (Path(name) / "config.json").is_file():
-        return False
-    return bundle.is_bundle(Path(name)) or "/" not in name or name.rpartition("/")[2].isdecimal()
+        if name.startswith(hub.TIMM):
+            return _TimmEncoder(context, context.part(name), size, pretrained, stride)
+        return _TransformersEncoder(context, context.part(name), size, pretrained)
 
 
 class _OwnEncoder(ImageEncoder):
@@ -128,14 +120,18 @@ class _OwnEncoder(ImageEncoder):
 
 class _TimmEncoder(ImageEncoder):
     def __init__(
-        self, context: BuildContext, name: str, size: int, pretrained: bool, stride: int | None
+        self, context: BuildContext, part: Part, size: int, pretrained: bool, stride: int | None
     ) -> None:
         import timm
 
+        name, pinned = part.source.removeprefix(hub.TIMM), None
+        if part.revision:
+            pinned = {"hf_hub_id": f"{hub.timm_repository(name)}@{part.revision}"}
         description = context.document(_DOCUMENT, lambda: _describe_timm(name, size, stride))
         network = timm.create_model(
             name if context.is_new else description["architecture"],
             pretrained=pretrained and context.is_new,
+            pretrained_cfg_overlay=pinned,
             features_only=True,
             **description["options"],
         )
@@ -168,22 +164,29 @@ def _describe_timm(name: str, size: int, stride: int | None) -> dict[str, Any]:
 
 
 class _TransformersEncoder(ImageEncoder):
-    def __init__(self, context: BuildContext, name: str, size: int, pretrained: bool) -> None:
-        from transformers import AutoConfig, AutoModel, ImageProcessingMixin
+    def __init__(self, context: BuildContext, part: Part, size: int, pretrained: bool) -> None:
+        from transformers import AutoConfig, AutoModel
 
+        name, revision = part.source, part.hub_revision
         network, missing = None, []
         if context.is_new:
-            config = AutoConfig.from_pretrained(name)
+            config = AutoConfig.from_pretrained(name, revision=revision)
             config = getattr(config, "vision_config", config)
             if pretrained:
                 network, report = AutoModel.from_pretrained(
-                    name, config=config, dtype=torch.float32, output_loading_info=True
+                    name,
+                    revision=revision,
+                    config=config,
+                    dtype=torch.float32,
+                    output_loading_info=True,
                 )
                 missing = list(report["missing_keys"])
                 hub.refuse_missing_weights(name, [key for key in missing if "pooler" not in key])
 
         def describe() -> dict[str, Any]:
-            processor, _ = ImageProcessingMixin.get_image_processor_dict(name)
+            from transformers import ImageProcessingMixin
+
+            processor, _ = ImageProcessingMixin.get_image_processor_dict(name, revision=revision)
             return {
                 "config": hub.describe_config(config),
                 "mean": processor["image_mean"],

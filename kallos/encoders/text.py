@@ -17,7 +17,8 @@ from kallos.data.vocabulary import PAD, Vocabulary, commonest_words, pad
 from kallos.encoders import hub
 from kallos.encoders.padding import length_groups, pack
 from kallos.errors import Refusal
-from kallos.tasks.context import BuildContext
+from kallos.settings import PartName
+from kallos.tasks.context import BuildContext, Part
 
 TEXT_CNN = "textcnn"
 _CNN_WORDS = 50_000
@@ -28,7 +29,7 @@ _CNN_FILTERS = 100
 _MOST_CHARACTERS_A_TOKEN = 100
 # What one more pass through BERT costs a CPU, in tokens of padding.
 _PASS_COST = 96
-# Not cuDNN's, which plans anew for each shape: that takes longer than the pass itself.
+# cuDNN's kernel is left out: it plans anew for each shape, which takes longer than the pass.
 _ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
@@ -60,6 +61,10 @@ class TextEncoder(nn.Module, ABC):
         return self.summarise(*self.batch(texts))
 
 
+def text_parts(name: str) -> list[PartName]:
+    return [] if name == TEXT_CNN else [PartName("text_encoder", name)]
+
+
 def text_encoder(
     context: BuildContext, name: str, max_tokens: int, cleaning: Cleaning
 ) -> TextEncoder:
@@ -78,17 +83,22 @@ class Bert(TextEncoder, Exportable):
         from transformers import BertModel
 
         super().__init__()
+        part = context.part(name)
         with hub.fetching(name):
-            description = context.document("text_encoder", lambda: _describe_bert(name))
+            description = context.document("text_encoder", lambda: _describe_bert(part))
             config = hub.rebuild_config(description["config"])
             if context.is_new:
                 self.network, report = BertModel.from_pretrained(
-                    name, add_pooling_layer=False, dtype=torch.float32, output_loading_info=True
+                    part.source,
+                    revision=part.hub_revision,
+                    add_pooling_layer=False,
+                    dtype=torch.float32,
+                    output_loading_info=True,
                 )
                 hub.refuse_missing_weights(name, list(report["missing_keys"]))
             else:
                 self.network = BertModel(config, add_pooling_layer=False)
-            rules = context.document("tokenizer", lambda: _describe_tokenizer(name))
+            rules = context.document("tokenizer", lambda: _describe_tokenizer(part))
         use_fast_linear(self.network)
         self.tokenizer = Tokenizer.from_str(json.dumps(rules))
         self.cls, self.sep = description["cls"], description["sep"]
@@ -181,21 +191,23 @@ class Bert(TextEncoder, Exportable):
         )
 
 
-def _describe_bert(name: str) -> dict[str, Any]:
+def _describe_bert(part: Part) -> dict[str, Any]:
     from transformers import AutoConfig, AutoTokenizer
 
-    config = AutoConfig.from_pretrained(name)
+    name, revision = part.source, part.hub_revision
+    config = AutoConfig.from_pretrained(name, revision=revision)
     if config.model_type != "bert":
         raise Refusal(f"model.text_encoder must be a BERT, and {name} is a {config.model_type}.")
-    tokenizer = AutoTokenizer.from_pretrained(name)
+    tokenizer = AutoTokenizer.from_pretrained(name, revision=revision)
     special_tokens = {"cls": tokenizer.cls_token_id, "sep": tokenizer.sep_token_id}
     return {"config": hub.describe_config(config)} | special_tokens
 
 
-def _describe_tokenizer(name: str) -> dict[str, Any]:
+def _describe_tokenizer(part: Part) -> dict[str, Any]:
     from transformers import AutoTokenizer
 
-    rules = json.loads(AutoTokenizer.from_pretrained(name).backend_tokenizer.to_str())
+    tokenizer = AutoTokenizer.from_pretrained(part.source, revision=part.hub_revision)
+    rules = json.loads(tokenizer.backend_tokenizer.to_str())
     # Without added tokens, "[SEP]" in a comment is three pieces of text like any other.
     return rules | {"added_tokens": [], "truncation": None, "padding": None}
 

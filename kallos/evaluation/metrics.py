@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,15 +15,39 @@ BOOTSTRAP_SAMPLES = 1000
 _FEWEST_GROUPS_TO_RESAMPLE = 10
 
 
+class Metric(NamedTuple):
+    label: str
+    higher_is_better: bool
+
+
+METRICS = {
+    "accuracy": Metric("Accuracy", higher_is_better=True),
+    "srcc": Metric("SRCC", higher_is_better=True),
+    "plcc": Metric("PLCC", higher_is_better=True),
+    "mae": Metric("MAE", higher_is_better=False),
+    "rmse": Metric("RMSE", higher_is_better=False),
+    "mse": Metric("MSE", higher_is_better=False),
+    "mse_unit": Metric("MSE on 0 to 1", higher_is_better=False),
+    "emd": Metric("EMD", higher_is_better=False),
+    "bleu4": Metric("BLEU-4", higher_is_better=True),
+    "distinct": Metric("Distinct", higher_is_better=True),
+    "loss": Metric("Loss", higher_is_better=False),
+    "pixel_mse": Metric("Pixel MSE", higher_is_better=False),
+}
+
+
 def higher_is_better(metric: str) -> bool:
-    return metric in ("accuracy", "srcc", "plcc", "bleu4", "distinct")
+    if metric not in METRICS:
+        raise ValueError(f"{metric} is not declared in METRICS, so its direction is unknown")
+    return METRICS[metric].higher_is_better
 
 
 def improves(metric: str, new: float, old: float | None) -> bool:
     """An undefined figure, such as the SRCC of a constant, never beats a defined one."""
+    sign = 1 if higher_is_better(metric) else -1
     if old is None or math.isnan(old):
         return old is None or not math.isnan(new)
-    return new > old if higher_is_better(metric) else new < old
+    return sign * new > sign * old
 
 
 def plcc(predicted: np.ndarray, true: np.ndarray) -> float:

@@ -13,21 +13,20 @@ from kallos.data.comments import CleaningSettings, fit_cleaning
 from kallos.data.preprocessing import Preprocessing
 from kallos.data.rows import Rows, count, stable_fractions, take
 from kallos.encoders.image import ImageEncoder, image_encoder
-from kallos.encoders.text import TextEncoder
+from kallos.encoders.text import TextEncoder, text_parts
 from kallos.evaluation.calibration import conformal_margins
 from kallos.evaluation.metrics import Metrics
 from kallos.models.captioner import Captioner, Captions
-from kallos.settings import Settings, TrainSettings
+from kallos.settings import ImageModelSettings, PartName, TrainSettings
 from kallos.tasks.context import BuildContext
+from kallos.tasks.precomputed import Precomputed
 from kallos.tasks.scorer import GENERATED, GIVEN, NO_TEXT, ScoringTask
-from kallos.tasks.task import Precomputed
 
 _HIDDEN = "hidden_"
 
 
-class FusionSettings(Settings):
+class FusionSettings(ImageModelSettings):
     encoder: str = "timm/resnet50.a1_in1k"
-    pretrained: bool = True
     # A frozen encoder runs once an image, and its output is kept.
     freeze_encoder: bool = False
     image_size: int = Field(224, ge=32)
@@ -45,6 +44,16 @@ class FusionSettings(Settings):
         if self.missing_text == "reconstruct" and not self.captioner:
             raise ValueError("missing_text=reconstruct needs model.captioner")
         return self
+
+    @property
+    def reconstructs(self) -> bool:
+        return bool(self.captioner) and self.missing_text != "empty"
+
+    def parts(self) -> list[PartName]:
+        names = super().parts() + text_parts(self.text_encoder)
+        if self.captioner and self.reconstructs:
+            names.append(PartName("submodel", self.captioner))
+        return names
 
 
 class _FrozenCells(Precomputed):
@@ -75,7 +84,7 @@ class FusionTask(ScoringTask):
         )
         if settings.freeze_encoder:
             self.precomputed.append(_FrozenCells(self.encoder, cells))
-        self.reconstructs = bool(settings.captioner) and settings.missing_text != "empty"
+        self.reconstructs = settings.reconstructs
         if settings.captioner and self.reconstructs:
             captioner = bundle.carry_submodel(context, "captioner", settings.captioner, "captioner")
             assert isinstance(captioner, Captioner)

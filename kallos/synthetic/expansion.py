@@ -75,7 +75,7 @@ class Generator:
         return self
 
     def paint(self, numbers: Sequence[int], texts: Sequence[str]) -> list[Image.Image | None]:
-        """Each from its own seed. None where the model's safety filter would give a black page."""
+        """An image for each prompt, from its own seed. None where the safety filter blanked it."""
         seeds = (stable_number(self.seed, number) for number in numbers)
         made = self.pipeline(
             prompt=list(texts),
@@ -106,7 +106,7 @@ def gaussian_of(batches: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 def frechet_distance(
     first: tuple[np.ndarray, np.ndarray], second: tuple[np.ndarray, np.ndarray]
 ) -> float:
-    """As FID defines it, which is the square: |m1 − m2|² + tr(C1 + C2 − 2 √(C1 C2))."""
+    """The squared distance, as FID defines it: |m1 − m2|² + tr(C1 + C2 − 2 √(C1 C2))."""
     values, vectors = np.linalg.eigh(first[1])
     root = vectors * np.sqrt(values.clip(min=0))
     shared = np.sqrt(np.linalg.eigvalsh(root.T @ second[1] @ root).clip(min=0)).sum()

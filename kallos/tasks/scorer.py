@@ -15,9 +15,10 @@ from kallos.evaluation.calibration import RatingSummary, conformal_margins, with
 from kallos.evaluation.metrics import Metrics, emd, mean_of, score_metrics
 from kallos.tasks.context import BuildContext, TrainingSet
 from kallos.tasks.losses import emd_loss, masked_mse
+from kallos.tasks.predictions import Scores
 from kallos.tasks.task import Task
 
-# What a score was given of the comments.
+# The text that a score was made from: the caller's comments, the captioner's, or none.
 GIVEN, GENERATED, NO_TEXT = "given", "generated", "none"
 _DIGITS = 4
 
@@ -145,32 +146,36 @@ class ScoringTask(Task):
 
         return plots.of_scores(evaluated, self.target.names) if evaluated else {}
 
-    def replies(self, predicted: Rows) -> list[dict[str, Any]]:
+    def replies(self, predicted: Rows) -> list[Scores]:
         """What a caller is told of each row of `predict`."""
         return [self._reply(predicted, index) for index in range(count(predicted))]
 
-    def _reply(self, predicted: Rows, index: int) -> dict[str, Any]:
+    def _reply(self, predicted: Rows, index: int) -> Scores:
         scores = with_overall(predicted["predicted_scores"][index : index + 1])[0].tolist()
         text = predicted["text"][index] if "text" in predicted else NO_TEXT
         margins = self.margins.get(text, [None] * len(scores))
         intervals = [self._interval(*pair) for pair in zip(scores, margins, strict=True)]
         percentiles = [round(self.ratings.percentile(*pair), 1) for pair in enumerate(scores)]
-        reply: dict[str, Any] = {
+        reply: Scores = {
             "score": round(scores[-1], _DIGITS),
             "scale": list(self.scale),
             "percentile": percentiles[-1],
-            "interval": intervals[-1],
         }
+        if overall := intervals[-1]:
+            reply["interval"] = overall
         if self.target.kind == "votes":
             reply["distribution"] = predicted["predicted_distribution"][index].round(6).tolist()
         if self.target.kind == "attributes":
             names = list(enumerate(self.target.names))
             reply["attributes"] = {name: round(scores[i], _DIGITS) for i, name in names}
             reply["attribute_percentiles"] = {name: percentiles[i] for i, name in names}
-            reply["attribute_intervals"] = {name: intervals[i] for i, name in names if intervals[i]}
-        for name in ("text", "generated_comment"):
-            reply[name] = str(predicted[name][index]) if name in predicted else None
-        return {name: value for name, value in reply.items() if value not in (None, "", {})}
+            if known := {name: ends for i, name in names if (ends := intervals[i])}:
+                reply["attribute_intervals"] = known
+        if "text" in predicted:
+            reply["text"] = predicted["text"].tolist()[index]
+        if "generated_comment" in predicted and predicted["generated_comment"][index]:
+            reply["generated_comment"] = str(predicted["generated_comment"][index])
+        return reply
 
     def _interval(self, score: float, margin: float | None) -> list[float] | None:
         if margin is None:

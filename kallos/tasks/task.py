@@ -1,74 +1,37 @@
-"""The interface between a model family and the one training loop."""
+"""The interface between a model family and everything that trains or runs it."""
 
-import hashlib
 import importlib
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from kallos.compute.devices import upload
-from kallos.data import preprocessing
 from kallos.data.preprocessing import Preprocessing
-from kallos.data.rows import Rows, stack
+from kallos.data.rows import Rows
 from kallos.errors import Refusal
 from kallos.evaluation.metrics import Metrics
-from kallos.settings import Settings, TrainSettings
+from kallos.settings import ModelSettings, TrainSettings
 from kallos.tasks.context import BuildContext
+from kallos.tasks.precomputed import Precomputed
 
 _FAMILIES = "kallos.models"
-
-# Larger batches' activations are too big for the allocator to reuse, and run a tenth slower.
-_CPU_BATCH = 8
-
-
-class Precomputed(ABC):
-    """A column that frozen weights compute from the image alone, so it can be kept and reused."""
-
-    def __init__(self, name: str, network: nn.Module, image_size: int, variant: object) -> None:
-        self.name = name
-        self.network = network.requires_grad_(False).eval()
-        self.image_size = image_size
-        # Whatever else, beside the weights and the pixels, decides the values.
-        self.variant = variant
-
-    @property
-    def input_name(self) -> str:
-        return f"{self.name}_pixels"
-
-    @abstractmethod
-    def compute(self, pixels: Tensor) -> np.ndarray:
-        """One value a row, from uint8 [B, S, S, 3]."""
-
-    def for_callers(self, rows: Rows) -> np.ndarray:
-        """The column for rows that no cache holds."""
-        return self(rows[self.input_name])
-
-    def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        device = next(self.network.parameters()).device
-        self.network.eval()
-        parts = upload(pixels, device).split(_CPU_BATCH if device.type == "cpu" else len(pixels))
-        with torch.no_grad():
-            return np.concatenate(list(map(self.compute, parts)))
-
-    def cache_key(self) -> str:
-        recipe = (type(self).__name__, self.variant, self.image_size, preprocessing.VERSION, "fp32")
-        digest = hashlib.sha256(repr(recipe).encode())
-        for weights in self.network.state_dict().values():
-            digest.update(weights.cpu().contiguous().flatten().numpy())
-        return digest.hexdigest()[:32]
 
 
 class Task(nn.Module, ABC):
     """A model with its loss and its evaluation. A family's module names its task `TASK`."""
 
-    settings_type: ClassVar[type[Settings]]
+    settings_type: ClassVar[type[ModelSettings]]
+    # The metric that chooses between epochs, trials and versions.
     selection_metric: ClassVar[str]
+    # False where `fit` solves the whole model in closed form, and no loop follows it.
+    learns_by_gradient: ClassVar[bool] = True
     needs_validation: ClassVar[bool] = True
     # True where a row without comments cannot be judged.
     needs_comments: ClassVar[bool] = False
@@ -87,7 +50,7 @@ class Task(nn.Module, ABC):
         """Travel between processes as a bundle does. transformers' modules cannot be pickled."""
         weights = {key: value.cpu().numpy() for key, value in self.state_dict().items()}
         settings = self.settings.model_dump(mode="json")
-        return rebuild_task, (self.family, settings, self.documents, weights)
+        return _from_arrays, (self.family, settings, self.documents, weights)
 
     @property
     def family(self) -> str:
@@ -100,16 +63,19 @@ class Task(nn.Module, ABC):
     def tensor(self, values: np.ndarray) -> Tensor:
         return upload(values, self.device)
 
-    def collate(self, prepared: Sequence[dict[str, Any]]) -> Rows:
-        """A caller's rows as a batch, with the precomputed columns."""
-        rows = stack(prepared)
-        for column in self.precomputed:
-            rows[column.name] = column.for_callers(rows)
-        return rows
+    def collate(self, rows: Rows) -> Rows:
+        """The batch with any precomputed column that it lacks."""
+        lacking = (column for column in self.precomputed if column.name not in rows)
+        return rows | {column.name: column.for_callers(rows) for column in lacking}
 
-    @abstractmethod
     def forward(self, rows: Rows) -> Tensor:
-        """Each row's loss [B]."""
+        """Each row's loss [B], for a task that learns by gradient."""
+        raise NotImplementedError
+
+    def evaluate(self, rows: Rows) -> Rows:
+        """`evaluate_batch` without gradients, and with the columns that tell the rows apart."""
+        with torch.no_grad():
+            return self.evaluate_batch(rows) | {"key": rows["key"], "group": rows["group"]}
 
     @abstractmethod
     def evaluate_batch(self, rows: Rows) -> Rows:
@@ -132,22 +98,22 @@ class Task(nn.Module, ABC):
         return {}
 
     def augment(self, rows: Rows, settings: TrainSettings) -> Rows:
-        """Vary training rows. Chance comes from `rows["seed"]`, so any worker draws the same."""
+        """Vary training rows. Draws come from `rows["seed"]`, so any worker makes the same."""
         return rows
 
     def encoder_parameters(self) -> Iterable[nn.Parameter]:
-        """Those that learn at `train.encoder_rate_factor`."""
+        """The parameters that learn at `train.encoder_rate_factor`."""
         return ()
 
     def fixed_shape_parts(self) -> Iterable[nn.Module]:
-        """Those that `train.compile` compiles. Text would be compiled again for each length."""
+        """The modules that `train.compile` compiles. Text would recompile for each length."""
         return [part for name, part in self.named_children() if name == "encoder"]
 
     def calibrate(self, evaluated: Rows) -> None:
-        """Learn from the best epoch's assessment of `val` what the bundle needs."""
+        """Set the intervals from the best epoch's evaluation of `val`."""
 
     def pictures(self, sample: Rows, evaluated: Rows | None) -> dict[str, Image.Image]:
-        """What to show of a finished run, from a few rows and the assessment of `val`."""
+        """What to show of a finished run, from a few rows and the evaluation of `val`."""
         return {}
 
 
@@ -160,13 +126,36 @@ def task_type(family: str) -> type[Task]:
 
 
 def rebuild_task(
-    family: str, settings: dict[str, Any], documents: dict[str, Any], weights: dict[str, Any] | None
+    family: str,
+    settings: dict[str, Any],
+    documents: dict[str, Any],
+    weights: dict[str, Tensor] | None,
 ) -> Task:
-    """On the CPU, ready to predict. Without weights, for a task that is part of another."""
+    """The stored task on the CPU. A submodel passes no weights: its owner loads them."""
     kind = task_type(family)
-    # The first, random weights must not use up the caller's random numbers.
-    with torch.random.fork_rng(devices=[]):
+    # Building the task must not use up the caller's random numbers.
+    with torch.random.fork_rng(devices=[]), _ZerosForRandomWeights():
         task = kind(kind.settings_type.model_validate(settings), BuildContext(documents))
     if weights is not None:
-        task.load_state_dict({key: torch.tensor(value) for key, value in weights.items()})
+        task.load_state_dict(weights)
     return task.eval()
+
+
+def _from_arrays(
+    family: str, settings: dict[str, Any], documents: dict[str, Any], arrays: dict[str, np.ndarray]
+) -> Task:
+    """Ray shares arrays between a node's processes, where it would copy tensors."""
+    weights = {key: torch.tensor(values) for key, values in arrays.items()}
+    return rebuild_task(family, settings, documents, weights)
+
+
+class _ZerosForRandomWeights(TorchFunctionMode):
+    """Drawing weights that are about to be replaced takes most of the time to load a model."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if getattr(func, "__name__", "") not in ("uniform_", "normal_", "kaiming_uniform_"):
+            return func(*args, **kwargs)
+        weights = args[0] if args else kwargs["tensor"]
+        weights.detach().zero_()
+        return weights

@@ -15,7 +15,7 @@ _NOISE = 12
 
 
 def heat_map(task: ScoringTask, row: Rows, attribute: str | None) -> np.ndarray:
-    """For a batch of one row: [H, W] on 0 to 1. Without an attribute, for their mean."""
+    """The map [H, W], on 0 to 1, of a batch of one row. With no attribute, for their mean."""
     columns = _columns(task, attribute)
     sizes = task.preprocessing.image_sizes
     if not sizes:

@@ -5,21 +5,21 @@ from collections.abc import Sequence
 import typer
 
 from cluster import environment
-from pipelines.cli import predict, registry, train
+from pipelines.cli import data, evaluate, predict, registry, serve, train
 from pipelines.cli.guard import guarded
 
 COMMANDS = (
-    predict.demo,
-    train.ingest,
+    serve.demo,
+    data.ingest,
     train.train,
     train.sweep,
     train.pipeline,
-    train.evaluate,
+    evaluate.evaluate,
     predict.score,
     predict.caption,
     predict.explain,
-    train.expand,
-    predict.serve,
+    data.expand,
+    serve.serve,
     registry.models,
     registry.recipes,
     registry.promote,

@@ -1,25 +1,16 @@
-"""Commands that use models."""
+"""Commands that give a model's answers for image files."""
 
 from typing import Annotated
 
 from typer import Argument, Option
 
-from cluster.console import results, say
+from cluster.console import say
 from cluster.storage import Location
 from pipelines.cli import options as o
-from pipelines.cli.printing import print_lines, stay_up
+from pipelines.cli.printing import print_lines
 
 _PATHS_HELP = "Images, folders or s3:// prefixes."
 Comments = Annotated[list[str] | None, Option("--comment", help="A comment. Repeatable.")]
-
-
-def demo(exit_when_done: o.Exit = False) -> None:
-    """Train, evaluate and serve tiny models on synthetic data."""
-    from pipelines.jobs import demo as job
-
-    with job.demo():
-        if not exit_when_done:
-            stay_up()
 
 
 def score(
@@ -52,11 +43,11 @@ def caption(
     as_json: o.Json = False,
 ) -> None:
     """Write a comment for each image."""
-    from pipelines.jobs import describe
+    from pipelines.jobs import caption as job
 
     if folder := Location.of(attention) if attention else None:
         folder.check_writable()
-    print_lines(describe.caption(model, paths, beam, folder), as_json)
+    print_lines(job.caption(model, paths, beam, folder), as_json)
 
 
 def explain(
@@ -67,26 +58,8 @@ def explain(
     comments: Comments = None,
 ) -> None:
     """Draw a heat map of the regions that raise an image's score."""
-    from pipelines.jobs import describe
+    from pipelines.jobs import explain as job
 
     destination = o.output_file(out, "--out", ".png")
-    describe.explain(model, image, destination, attribute, comments or ())
+    job.explain(model, image, destination, attribute, comments or ())
     say(f"The heat map is in {destination}")
-
-
-def serve(
-    models: Annotated[list[str], Argument(help="NAME, NAME@alias, NAME/3 or bundle folders.")],
-    host: str = "127.0.0.1",
-    port: o.Port = 8000,
-    assignments: o.Assignments = None,
-) -> None:
-    """Serve models over HTTP."""
-    from kallos.config import parse_assignments, validated
-    from pipelines.jobs import serve as job
-    from serving.options import ServeOptions
-
-    values = parse_assignments(assignments or ()) | {"models": models}
-    options = validated(ServeOptions, values, "serve")
-    with job.serving(options, host, port) as address:
-        results.print(f"Serving at {address}")
-        stay_up()

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import typer
+from pydantic import BaseModel
 from rich import box
 from rich.table import Table
 
@@ -71,6 +72,8 @@ def _describe_line(line: dict[str, Any]) -> str:
 
 def _without_nan(value: Any) -> Any:
     """JSON has no NaN, so an undefined figure is null."""
+    if isinstance(value, BaseModel):
+        value = value.model_dump()
     if isinstance(value, dict):
         return {key: _without_nan(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

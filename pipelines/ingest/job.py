@@ -1,18 +1,18 @@
 """The ingest job: list the source, decode every image once, split, and write."""
 
-import functools
 import hashlib
 import json
 import uuid
 from collections import Counter
-from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, field
 
-from cluster import environment, ray_data
+from pydantic import BaseModel
+
+from cluster import environment
 from cluster.console import progress_bar, say
 from cluster.data.dataset import DataSet, is_data_set
 from cluster.data.image_files import find_images, read_image, relative_name
-from cluster.ray_session import ray_session
+from cluster.executor import Executor
 from cluster.storage import Location
 from kallos.data import images
 from kallos.errors import Refusal
@@ -25,44 +25,65 @@ _IMAGES_A_TASK = 64
 _CAUSES_SHOWN = 5
 
 
+@dataclass(frozen=True)
+class Source:
+    """DATA as a user gives it: a data set, or a table or folder to be ingested first."""
+
+    address: str
+    options: IngestOptions = field(default_factory=IngestOptions)
+
+
+Data = DataSet | Source
+
+
+class Ingested(BaseModel):
+    rows: int
+    rejected: int
+    splits: dict[str, int]
+    fingerprint: str
+    data_set: str
+    rejected_file: str
+
+
 def ingest(source: str, out: str, options: IngestOptions) -> DataSet:
     destination = Location.of(out)
     destination.check_reachable()
     shards.check_destination(destination)
     listing = list_source(Location.of(source), options)
-    return store(listing, destination)
+    with Executor() as executor:
+        return store(listing, destination, executor)
 
 
-def store(listing: Listing, destination: Location) -> DataSet:
-    with ray_session():
-        check(listing)
-        destination.check_writable()
-        return _announced(listing, shards.write_data_set(listing, destination))
+def open_data(data: Data, executor: Executor) -> DataSet:
+    """As a data set that every node can read."""
+    if isinstance(data, Source):
+        location = Location.of(data.address)
+        location.check_reachable()
+        if not is_data_set(location):
+            return keep_in_storage(list_source(location, data.options), executor)
+        if data.options != IngestOptions():
+            raise Refusal(f"{location} is already ingested, so the ingest options do not apply.")
+        data = DataSet.open(location)
+    executor.require_shared(data.location, "the data set")
+    return data
 
 
-def opener(data: str, options: IngestOptions) -> Callable[[], DataSet]:
-    """For DATA, which is a data set, or a table or folder to be ingested into storage.
-
-    The source is read now, so that its faults show before Ray starts. The result needs Ray.
-    """
-    location = Location.of(data)
-    location.check_reachable()
-    if is_data_set(location):
-        if options != IngestOptions():
-            raise Refusal(f"{data} is already ingested, so the ingest options do not apply to it.")
-        dataset = DataSet.open(location)
-        return lambda: dataset
-    return functools.partial(keep_in_storage, list_source(location, options))
+def store(listing: Listing, destination: Location, executor: Executor) -> DataSet:
+    check(listing, executor)
+    destination.check_writable()
+    return _announced(listing, shards.replace_data_set(listing, destination, executor))
 
 
-def keep_in_storage(listing: Listing) -> DataSet:
-    """Under a name that follows from the content, so that the same source is stored once."""
-    check(listing)
-    folder = environment.storage() / "datasets" / _storage_name(listing)
-    if is_data_set(folder):
+def keep_in_storage(listing: Listing, executor: Executor) -> DataSet:
+    """Store it under a name that follows from the content, so that one source is stored once."""
+    check(listing, executor)
+    name = _storage_name(listing)
+    if is_data_set(folder := environment.storage() / "datasets" / name):
         return _announced(listing, DataSet.open(folder))
     folder.check_writable()
-    return _announced(listing, shards.write_data_set(listing, folder))
+    # Two commands that get here at once write the same files, and neither removes any.
+    dataset = shards.write_data_set(listing, folder, f"shards-{name[:12]}", executor)
+    return _announced(listing, dataset)
 
 
 def check_exists(source: Location) -> None:
@@ -89,15 +110,13 @@ def list_source(source: Location, options: IngestOptions) -> Listing:
     return listing
 
 
-def check(listing: Listing) -> None:
+def check(listing: Listing, executor: Executor) -> None:
     """Decode and hash every image, set aside what fails, and give each entry its split."""
     with_images = [entry for entry in listing.entries if entry.image]
-    chunks = [
-        [entry.image for entry in with_images[start : start + _IMAGES_A_TASK]]
-        for start in range(0, len(with_images), _IMAGES_A_TASK)
-    ]
+    files = [entry.image for entry in with_images if entry.image]
+    chunks = [files[at : at + _IMAGES_A_TASK] for at in range(0, len(files), _IMAGES_A_TASK)]
     with progress_bar("Checking images", len(with_images)) as show:
-        found = ray_data.map_items(_inspect, chunks, shards.reads_local_files(listing))
+        found = executor.map(_inspect, chunks, len(with_images), shards.reads_local_files(listing))
         outcomes = (outcome for chunk in found for outcome in chunk)
         for done, (entry, outcome) in enumerate(zip(with_images, outcomes, strict=True), 1):
             if isinstance(outcome, str):
@@ -136,16 +155,16 @@ def refuse_if_too_many(listing: Listing) -> None:
     )
 
 
-def summarise(dataset: DataSet) -> dict[str, Any]:
+def summarise(dataset: DataSet) -> Ingested:
     manifest = dataset.manifest
-    return {
-        "rows": sum(manifest.splits.values()),
-        "rejected": manifest.rejected,
-        "splits": manifest.splits,
-        "fingerprint": manifest.fingerprint,
-        "data_set": dataset.location.uri,
-        "rejected_file": rejected_file(dataset).uri,
-    }
+    return Ingested(
+        rows=sum(manifest.splits.values()),
+        rejected=manifest.rejected,
+        splits=manifest.splits,
+        fingerprint=manifest.fingerprint,
+        data_set=dataset.location.uri,
+        rejected_file=rejected_file(dataset).uri,
+    )
 
 
 def rejected_file(dataset: DataSet) -> Location:

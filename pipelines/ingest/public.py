@@ -137,7 +137,7 @@ def _counts(fields: list[str], first: int, bins: int, total_fields: int) -> list
 
 
 def _attach_images(listing: Listing, folder: Location, options: IngestOptions) -> None:
-    """By one listing of the folder: asking S3 about each of 255,000 photos would take hours."""
+    """Find them by one listing: asking S3 about each of 255,000 photos would take hours."""
     images = Location.of(options.images) if options.images else folder / "images"
     by_id = {PurePosixPath(file.name).stem: file for file in find_images(images)}
     for entry in listing.entries:

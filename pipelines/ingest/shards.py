@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from cluster import ray_data
 from cluster.console import progress_bar
 from cluster.data.dataset import (
     MANIFEST,
@@ -21,6 +20,7 @@ from cluster.data.dataset import (
     is_data_set,
 )
 from cluster.data.image_files import read_image
+from cluster.executor import Executor
 from cluster.storage import Location
 from kallos.errors import Refusal
 from pipelines.ingest.listing import Entry, Listing, Rejection
@@ -33,7 +33,7 @@ _OWN_FOLDER = re.compile(r"shards-[0-9a-f]{12}")
 
 
 def fingerprint(listing: Listing) -> str:
-    """Of the content alone: not the order of rows, their names, or how the table was saved."""
+    """A hash of the content: not of the rows' order or names, or of how the table was saved."""
     rows = sorted(
         json.dumps(
             [
@@ -59,9 +59,22 @@ def check_destination(out: Location) -> None:
         raise Refusal(f"{out} holds something that is not a data set. Choose another --out.")
 
 
-def write_data_set(listing: Listing, out: Location) -> DataSet:
+def replace_data_set(listing: Listing, out: Location, executor: Executor) -> DataSet:
     """The shards go into a new folder, and replacing the manifest is the one step that counts."""
+    replaced = DataSet.open(out).manifest.folder if is_data_set(out) else ""
     folder = f"shards-{uuid.uuid4().hex[:12]}"
+    try:
+        dataset = write_data_set(listing, out, folder, executor)
+    except BaseException:
+        if not is_data_set(out) or DataSet.open(out).manifest.folder != folder:
+            (out / folder).remove_folder()
+        raise
+    if _OWN_FOLDER.fullmatch(replaced):
+        (out / replaced).remove_folder()
+    return dataset
+
+
+def write_data_set(listing: Listing, out: Location, folder: str, executor: Executor) -> DataSet:
     planned = [
         (Shard(path=f"{folder}/{split}-{index:05}.parquet", split=split, rows=len(rows)), rows)
         for split in SPLITS
@@ -78,22 +91,13 @@ def write_data_set(listing: Listing, out: Location) -> DataSet:
         folder=folder,
         shards=[shard for shard, _ in planned],
     )
-    try:
-        jobs = [(out / shard.path, rows) for shard, rows in planned]
-        with progress_bar("Writing shards", len(jobs)) as show:
-            local = reads_local_files(listing) or out.is_local
-            for done, fault in enumerate(ray_data.map_items(_write_shard, jobs, local), 1):
-                if fault:
-                    raise Refusal(fault)
-                show(done)
-        write_rejected(listing.rejected, out / folder / REJECTED)
-        replaced = DataSet.open(out).manifest.folder if is_data_set(out) else ""
-    except BaseException:
-        (out / folder).remove_folder()
-        raise
+    jobs = [(out / shard.path, rows) for shard, rows in planned]
+    local = reads_local_files(listing) or out.is_local
+    with progress_bar("Writing shards", len(jobs)) as show:
+        for done, _ in enumerate(executor.map(_write_shard, jobs, len(listing.entries), local), 1):
+            show(done)
+    write_rejected(listing.rejected, out / folder / REJECTED)
     (out / MANIFEST).write(manifest.model_dump_json(indent=2).encode())
-    if _OWN_FOLDER.fullmatch(replaced):
-        (out / replaced).remove_folder()
     return DataSet(out, manifest)
 
 
@@ -121,7 +125,7 @@ def _cut(entries: list[Entry], split: Split) -> Iterator[list[Entry]]:
         yield rows
 
 
-def _write_shard(job: tuple[Location, list[Entry]]) -> str | None:
+def _write_shard(job: tuple[Location, list[Entry]]) -> None:
     file, entries = job
     rows = []
     for entry in entries:
@@ -130,7 +134,6 @@ def _write_shard(job: tuple[Location, list[Entry]]) -> str | None:
         except Refusal:
             image = b""
         if image is not None and hashlib.sha256(image).hexdigest() != entry.hash:
-            return f"{entry.image} changed while it was being ingested. Run the ingest again."
+            raise Refusal(f"{entry.image} changed while it was being ingested. Ingest it again.")
         rows.append({name: getattr(entry, name) for name in SCHEMA.names} | {"image": image})
     file.write_table(pa.Table.from_pylist(rows, SCHEMA))
-    return None

@@ -10,9 +10,10 @@ import requests
 from cluster import environment
 from cluster.console import results, say
 from cluster.data.dataset import DataSet
+from cluster.executor import Executor
 from cluster.ray_session import ray_session
 from kallos.synthetic.paintings import SCALE
-from pipelines.ingest.job import opener
+from pipelines.ingest.job import Source, open_data
 from pipelines.ingest.listing import IngestOptions
 from pipelines.ingest.synthetic import synthetic_source
 from pipelines.jobs.evaluate import evaluate
@@ -45,18 +46,19 @@ def demo() -> Iterator[None]:
 
 def _data_set(kind: str, scale: tuple[float, float] | None = None) -> tuple[Path, DataSet]:
     table = synthetic_source(kind)
-    return table, opener(str(table), IngestOptions(scale=scale))()
+    with Executor() as executor:
+        return table, open_data(Source(str(table), IngestOptions(scale=scale)), executor)
 
 
 def _learn(recipe: str, data: DataSet, name: str, **parts: str) -> str:
     chosen = load_recipe(recipe, {"model": parts})
-    model = f"{name}/{train(chosen, lambda: data, name)['version']}"
-    evaluation = evaluate(model, lambda: data)
+    model = f"{name}/{train(chosen, data, name).version}"
+    evaluation = evaluate(model, data)
     (report := environment.home() / "synthetic" / f"{name}.html").write_bytes(
         render_report(evaluation)
     )
     metric = evaluation.task.selection_metric
-    figure = f"{tables.label(metric)} {tables.number(evaluation.summary['metrics'][metric])}"
+    figure = f"{tables.label(metric)} {tables.number(evaluation.summary.metrics[metric])}"
     results.print(f"{model} ({recipe}): {figure} on synthetic test rows. See {report}")
     return model
 

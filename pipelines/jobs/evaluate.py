@@ -1,46 +1,67 @@
 """The evaluate job: a model's figures on one split, over every unseen row exactly once."""
 
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Set
 from dataclasses import dataclass
-from typing import Any
 
-from cluster import capacity, registry
-from cluster.console import progress_bar, say
-from cluster.data.dataset import SPLITS, DataSet, Piece, Selection
-from cluster.ray_session import ray_session
+from pydantic import BaseModel
+
+from cluster import registry
+from cluster.console import say
+from cluster.data.dataset import SPLITS, DataSet, Selection
+from cluster.executor import Executor
 from kallos import bundle
-from kallos.data.rows import Rows, concatenate, count
+from kallos.data.rows import Rows, count
 from kallos.data.targets import Target
 from kallos.errors import Refusal
 from kallos.evaluation.metrics import Metrics, bootstrap_intervals
+from kallos.predictor import Predictor
 from kallos.tasks.scorer import ScoringTask
 from kallos.tasks.task import Task
-from training import loop
-from training.inference import run_model
+from pipelines.ingest.job import Data, open_data
+from training.assessment import Assessment, assess
 from training.precompute import reader_for
 from training.preparation import check_inputs
 
 
-@dataclass
+class FailedRow(BaseModel):
+    id: str
+    error: str
+
+
+class Evaluated(BaseModel):
+    """What `--json` prints."""
+
+    model: str
+    version: str | None
+    split: str
+    rows: int
+    failed: list[FailedRow]
+    seen_in_training: int
+    seen_in_pretraining: int
+    metrics: Metrics
+    intervals: Metrics
+    baseline: Metrics
+    rater_agreement: dict[str, float]
+    data_fingerprint: str
+
+
+@dataclass(frozen=True)
 class Evaluation:
     task: Task
     selection: Selection
     evaluated: Rows
-    # What `--json` prints.
-    summary: dict[str, Any]
+    summary: Evaluated
 
 
-def evaluate(
-    model: str, open_data: Callable[[], DataSet], split: str = "test", missing_rate: float = 0
-) -> Evaluation:
+def evaluate(model: str, data: Data, split: str = "test", missing_rate: float = 0) -> Evaluation:
     folder = registry.bundle_of(model)
-    card, seen, task = bundle.read_card(folder), bundle.read_seen(folder), bundle.load_task(folder)
-    with ray_session():
-        dataset = open_data()
-        capacity.require_shared(dataset.location, "the data set")
+    predictor, seen = Predictor(folder, "cpu"), bundle.read_seen(folder)
+    card, task = predictor.card, predictor.task
+    with Executor() as executor:
+        dataset = open_data(data, executor)
         check_inputs(task, dataset, f"The model {card.name}")
         selection = _unseen_rows(dataset, split, seen.rated, missing_rate)
-        evaluated = evaluate_rows(task, selection)
+        assessment = assess_bundle(predictor, selection, executor)
 
     comparable = _on_one_scale(task, selection.target)
     if not comparable:
@@ -49,42 +70,28 @@ def evaluate(
     def measure(rows: Rows) -> Metrics:
         return task.metrics(rows) if comparable else _correlations(task.metrics(rows))
 
-    summary = {
-        "model": card.name,
-        "version": card.version,
-        "split": split,
-        "rows": count(evaluated),
-        "seen_in_training": selection.left_out,
-        "seen_in_pretraining": sum(
-            not seen.pixels_only.isdisjoint(m) for m in selection.keys_by_row()
-        ),
-        "metrics": measure(evaluated),
-        "intervals": bootstrap_intervals(measure, evaluated),
-        "baseline": task.baseline(evaluated) if comparable else {},
-        "rater_agreement": dataset.manifest.rater_agreement,
-        "data_fingerprint": dataset.manifest.fingerprint,
-    }
-    return Evaluation(task, selection, evaluated, summary)
+    rows, ids = assessment.rows, list(selection.values("id")) if assessment.failures else []
+    summary = Evaluated(
+        model=card.name,
+        version=card.version,
+        split=split,
+        rows=count(rows),
+        failed=[FailedRow(id=ids[at], error=error) for at, error in assessment.failures.items()],
+        seen_in_training=selection.left_out,
+        seen_in_pretraining=selection.without(seen.pixels_only).left_out,
+        metrics=measure(rows),
+        intervals=bootstrap_intervals(measure, rows),
+        baseline=task.baseline(rows) if comparable else {},
+        rater_agreement=dataset.manifest.rater_agreement,
+        data_fingerprint=dataset.manifest.fingerprint,
+    )
+    return Evaluation(task, selection, rows, summary)
 
 
-def evaluate_rows(task: Task, selection: Selection) -> Rows:
-    model_target = task.target if isinstance(task, ScoringTask) else None
-    if model_target:
-        _check_targets_meet(model_target, selection.target)
-    reader = reader_for(task, [selection])
-    data_target = selection.target
-
-    def read(piece: Piece) -> Iterator[Rows]:
-        rows = reader.read(piece)
-        yield model_target.align(rows, data_target) if model_target and data_target else rows
-
-    parts, done = [], 0
-    with progress_bar("Evaluating", len(selection)) as show:
-        for part in run_model(task, selection.pieces, read, loop.evaluate_batch):
-            parts.append(part)
-            show(done := done + count(part))
-    assert done == len(selection), "every row is assessed exactly once"
-    return concatenate(parts)
+def assess_bundle(predictor: Predictor, selection: Selection, executor: Executor) -> Assessment:
+    if isinstance(predictor.task, ScoringTask):
+        _check_targets_meet(predictor.task.target, selection.target)
+    return assess(predictor, reader_for(predictor, [selection], executor), selection, executor)
 
 
 def _unseen_rows(dataset: DataSet, split: str, seen: Set[str], missing_rate: float) -> Selection:

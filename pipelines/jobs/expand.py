@@ -1,32 +1,32 @@
 """The expand job: generate unrated paintings for pre-training, and measure how real they look."""
 
 import json
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from pydantic import Field
 
-from cluster import capacity
 from cluster.console import progress_bar, say
-from cluster.data.dataset import SPLITS, DataSet, is_data_set
+from cluster.data.dataset import SPLITS, DataSet, Piece, is_data_set
 from cluster.data.row_reader import squares_of
-from cluster.ray_session import ray_session
+from cluster.executor import Executor
 from cluster.storage import Location
-from kallos.data.rows import Rows, column, count
-from kallos.errors import Refusal
+from kallos.errors import Refusal, or_raise
 from kallos.settings import Settings
 from kallos.synthetic import expansion
 from kallos.visuals.overlays import as_png
 from pipelines.ingest import job, shards
 from pipelines.ingest.listing import Entry, Listing, Rejection
-from training.inference import run_model
 
 _IMAGES_A_PASS = 4
+_IMAGES_TO_EXTRACT = 32
 _PROMPTS_A_TASK = 64
 _PAINTED, _WITHHELD = "png", "withheld"
+# Each with its image's number.
+_Prompts = list[tuple[int, str]]
 
 
 class ExpandOptions(Settings):
@@ -40,9 +40,15 @@ class ExpandOptions(Settings):
     extractor: str = "facebook/dinov2-small"
 
 
-def expand(
-    options: ExpandOptions, out: Location, open_real: Callable[[], DataSet] | None
-) -> dict[str, Any]:
+class Expanded(job.Ingested):
+    generated: bool = True
+    generator: str
+    # Both are None unless real paintings were given.
+    frechet_distance: float | None = None
+    feature_extractor: str | None = None
+
+
+def expand(options: ExpandOptions, out: Location, real_data: job.Data | None) -> Expanded:
     expansion.check_diffusers_is_installed()
     out.check_writable()
     shards.check_destination(out)
@@ -51,23 +57,24 @@ def expand(
     # Hidden, so that ingesting `out` as a folder never takes these for real paintings.
     folder = out / ".generated"
     _check_same_plan(options, folder)
-    with ray_session():
-        capacity.require_shared(out, "--out")
-        real = open_real() if open_real else None
+    with Executor() as executor:
+        executor.require_shared(out, "--out")
+        real = job.open_data(real_data, executor) if real_data else None
         # The real side comes first, so that a fault in it shows before hours of generating.
         extractor = _Extractor(options.extractor)
-        real_features = _gaussian(extractor, real) if real else None
+        real_features = _gaussian(extractor, real, executor) if real else None
         prompts = expansion.prompts(options.count, options.seed)
-        _generate_missing(options, prompts, folder)
-        dataset = job.store(_listing(prompts, folder), out)
-        summary = job.summarise(dataset) | {"generated": True, "generator": options.generator}
+        _generate_missing(options, prompts, folder, executor)
+        dataset = job.store(_listing(prompts, folder), out, executor)
+        made = Expanded(**dict(job.summarise(dataset)), generator=options.generator)
         if real is None or real_features is None:
             say("Give --real, a folder or data set of real paintings, for the Fréchet distance.")
-            return summary
-        distance = expansion.frechet_distance(_gaussian(extractor, dataset), real_features)
-    real_rows = sum(real.manifest.splits.values())
+            return made
+        features = _gaussian(extractor, dataset, executor)
+    made.frechet_distance = distance = expansion.frechet_distance(features, real_features)
+    made.feature_extractor, real_rows = options.extractor, sum(real.manifest.splits.values())
     say(f"Fréchet distance to {real_rows} real images: {distance:.2f}, by {options.extractor}")
-    return summary | {"frechet_distance": distance, "feature_extractor": options.extractor}
+    return made
 
 
 def _check_same_plan(options: ExpandOptions, folder: Location) -> None:
@@ -83,7 +90,9 @@ def _file(folder: Location, number: int, ending: str) -> Location:
     return folder / f"{number:07}.{ending}"
 
 
-def _generate_missing(options: ExpandOptions, prompts: list[str], folder: Location) -> None:
+def _generate_missing(
+    options: ExpandOptions, prompts: list[str], folder: Location, executor: Executor
+) -> None:
     present = set(folder.files())
     missing = [
         (number, prompt)
@@ -94,16 +103,15 @@ def _generate_missing(options: ExpandOptions, prompts: list[str], folder: Locati
     if not missing:
         return
 
-    def as_rows(chunk: list[tuple[int, str]]) -> Iterator[Rows]:
-        numbers, texts = zip(*chunk, strict=True)
-        yield {"number": column(numbers), "prompt": column(texts)}
+    def in_passes(chunk: _Prompts) -> list[_Prompts]:
+        return [chunk[at : at + _IMAGES_A_PASS] for at in range(0, len(chunk), _IMAGES_A_PASS)]
 
-    def paint(generator: expansion.Generator, rows: Rows) -> Rows:
-        numbers, texts = rows["number"].tolist(), rows["prompt"].tolist()
+    def paint(generator: expansion.Generator, batch: _Prompts) -> int:
+        numbers, texts = zip(*batch, strict=True)
         for number, image in zip(numbers, generator.paint(numbers, texts), strict=True):
             ending, content = (_PAINTED, as_png(image)) if image else (_WITHHELD, b"withheld")
             _file(folder, number, ending).write(content)
-        return {"number": rows["number"]}
+        return len(batch)
 
     generator = expansion.Generator(
         options.generator, options.size, options.steps, options.guidance, options.seed
@@ -111,8 +119,11 @@ def _generate_missing(options: ExpandOptions, prompts: list[str], folder: Locati
     chunks = [missing[at : at + _PROMPTS_A_TASK] for at in range(0, len(missing), _PROMPTS_A_TASK)]
     done = 0
     with progress_bar("Generating", len(missing)) as show:
-        for rows in run_model(generator, chunks, as_rows, paint, _IMAGES_A_PASS):
-            show(done := done + count(rows))
+        # Each denoising step costs as much as a pass over another image.
+        for painted in executor.run_model(
+            generator, chunks, in_passes, paint, len(missing) * options.steps
+        ):
+            show(done := done + painted)
 
 
 def _listing(prompts: list[str], folder: Location) -> Listing:
@@ -133,17 +144,22 @@ class _Extractor:
 
     def to(self, device: str) -> Callable[[np.ndarray], np.ndarray]:
         encoder = expansion.feature_extractor(self.name).to(device)
+        encoder.requires_grad_(False)
         return lambda pixels: encoder(torch.tensor(pixels, device=device)).pooled.cpu().numpy()
 
 
-def _gaussian(extractor: _Extractor, dataset: DataSet) -> tuple[np.ndarray, np.ndarray]:
+def _gaussian(
+    extractor: _Extractor, dataset: DataSet, executor: Executor
+) -> tuple[np.ndarray, np.ndarray]:
     selection = dataset.select(*SPLITS)
     if not dataset.manifest.has_images or len(selection) < 2:
         raise Refusal(f"A Fréchet distance needs two or more images in {dataset.location}.")
-    batches = run_model(
-        extractor,
-        selection.pieces,
-        lambda piece: squares_of(piece, expansion.EXTRACTOR_SIZE),
-        lambda extract, rows: {"features": extract(rows["pixels"])},
+
+    def read(piece: Piece) -> list[np.ndarray]:
+        rows = squares_of(piece, expansion.EXTRACTOR_SIZE).values()
+        pixels = np.stack([or_raise(row)["pixels"] for row in rows])
+        return np.split(pixels, range(_IMAGES_TO_EXTRACT, len(pixels), _IMAGES_TO_EXTRACT))
+
+    return expansion.gaussian_of(
+        executor.run_model(extractor, selection.pieces, read, operator.call, len(selection))
     )
-    return expansion.gaussian_of(rows["features"] for rows in batches)

@@ -6,9 +6,8 @@ import socket
 from collections.abc import Iterator
 
 from ray import serve
-from ray.experimental import internal_kv
 
-from cluster import environment, registry
+from cluster import environment, ray_internals, registry
 from cluster.console import say
 from cluster.ray_session import ray_session
 from kallos import bundle
@@ -27,25 +26,23 @@ def deploy(options: ServeOptions, host: str, port: int) -> str:
     model answers. Needs Ray, and outlives the caller."""
     served = {}
     if APPLICATION in serve.status().applications:
-        served = json.loads(internal_kv._internal_kv_get(_SERVED) or "{}")
+        served = json.loads(ray_internals.recall(_SERVED) or "{}")
     for name in map(_served_as, options.models):
         served.pop(name, None)
     models = [*served.values(), *options.models]
     say(f"Loading {', '.join(models)}")
     built = application.build(options.model_dump() | {"models": models})
     serve.start(http_options={"host": host, "port": port})
-    # Serve keeps the address that it was first started on.
-    listening = serve.context._get_global_client().http_config
-    check_host(listening.host)
+    host, port = ray_internals.serve_address()
+    check_host(host)
     try:
         serve.run(built, name=APPLICATION)
     except RuntimeError as error:
         cause = str(error).strip().splitlines()[-1]
         raise Refusal(f"The models could not be served: {cause}") from error
     by_name = json.dumps({_served_as(model): model for model in models})
-    internal_kv._internal_kv_put(_SERVED, by_name, overwrite=True)
-    host = f"[{listening.host}]" if ":" in listening.host else listening.host
-    return f"http://{host}:{listening.port}"
+    ray_internals.remember(_SERVED, by_name.encode())
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 @contextlib.contextmanager

@@ -1,66 +1,90 @@
 """The sweep job: search settings, register the best trial, and put it to the champion gate."""
 
-from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from PIL import Image
-from ray import train as ray_train
+from pydantic import BaseModel
 
-from cluster import capacity, environment, registry
+from cluster import capacity, registry
 from cluster.console import say
 from cluster.data.dataset import DataSet
-from cluster.ray_session import ray_session
+from cluster.executor import Executor
 from kallos.errors import Refusal
+from kallos.evaluation.metrics import Metrics
 from kallos.visuals import plots
-from pipelines.jobs.train import check_start, put_to_gate
-from training.precompute import reader_for
+from kallos.visuals.overlays import as_png
+from pipelines.ingest.job import Data, open_data
+from pipelines.jobs.train import Trained, check_start, put_to_gate
+from training.parts import Parts, revisions
 from training.preparation import prepare
-from training.run import RunRecord, Training, check_watch, check_workers, identity_of, new_run_name
+from training.record import RunRecord, new_run_name
+from training.run import Run, check_workers
+from training.stages import precompute
 from training.sweeps import ray_tune
 from training.sweeps.search_space import Sweep
-from training.sweeps.trials import Ledger, Trial, ranked
+from training.sweeps.trials import Ledger, Status, Trial, ranked
+
+
+class TrialSummary(BaseModel):
+    number: int
+    params: dict[str, Any]
+    status: Status
+    metrics: Metrics
+    error: str | None
+    run_id: str | None
+
+
+class Swept(Trained):
+    """`run_id` is the sweep's own, and the other fields of `Trained` are the best trial's."""
+
+    metric: str
+    plot: str
+    # The best first.
+    trials: list[TrialSummary]
 
 
 def sweep(
     plan: Sweep,
-    open_data: Callable[[], DataSet],
+    data: Data,
     name: str,
     workers: int | None = None,
     run: str | None = None,
-) -> dict[str, Any]:
+    parts: Parts | None = None,
+) -> Swept:
+    """`parts` is for a caller that has pinned the sweep's parts already."""
     run, workers = run or new_run_name(), workers or 1
     check_start(name, run)
-    with ray_session(cpus=capacity.cpus_for_a_sweep(workers), dashboard=True):
+    with Executor(capacity.cpus_for_a_sweep(workers), dashboard=True) as executor:
+        dataset = open_data(data, executor)
+        say(f"Preparing {plan.recipe.name}")
+        parts = parts or plan.pin_parts()
+        prepared = prepare(plan.recipe, dataset, parts)
+        executor.start_ray()
         at_once = min(plan.trials, capacity.trials_at_once(workers))
         # Each trial also holds one CPU for the process that drives it.
         each = capacity.plan_workers(workers, "The sweep", copies=at_once, reserved=at_once)
-        dataset = open_data()
-        capacity.require_shared(dataset.location, "the data set")
-        say(f"Preparing {plan.recipe.name}")
-        prepared = prepare(plan.recipe, dataset)
-        check_workers(plan.recipe, workers, len(prepared.splits["train"]))
-        metric = plan.recipe.train.watch or prepared.task.selection_metric
-        identity = identity_of(plan.recipe, dataset, prepared) | plan.identity()
+        if plan.recipe.has_loop:
+            check_workers(prepared, workers)
+        identity = prepared.identity() | plan.identity() | {"revision of": revisions(parts)}
         ledger = Ledger(name, run, RunRecord.open(name, run, identity))
-        tracked = ledger.sweep.tracked
+        tracked, metric = ledger.sweep.tracked, prepared.watch
         with tracked.running():
             tracked.log_params({"sweep": plan.name} | plan.identity())
             # Frozen features are computed here once, not by every trial at the same time.
-            reader = reader_for(prepared.task, list(prepared.splits.values()))
-            check_watch(plan.recipe, prepared, reader)
+            precompute(prepared, executor)
             say(f"Running {plan.trials} trials, {at_once} at a time. To resume, add --run {run}")
             if not any(registry.version_from(name, t.run_id or "") for t in ledger.trials()):
-                ray_tune.run_trials(plan, dataset, ledger, metric, each, at_once)
+                ray_tune.run_trials(plan, dataset, parts, ledger, metric, each, at_once)
             trials = ranked(ledger.trials(), metric)
-            version = _register(_best(trials, metric), plan, dataset, ledger)
+            version = _register(_best(trials, metric), plan, dataset, parts, ledger, executor)
             listed = [trial.model_dump(exclude={"point", "checkpoint"}) for trial in trials]
             tracked.log_document("trials.json", {"metric": metric, "trials": listed})
             plot = _plot(plan, trials, metric)
             tracked.log_pictures({"trials": plot})
-            with (plot_file := ledger.sweep.folder / "trials.png").draft() as draft:
-                plot.save(draft, "PNG")
-            result = {"run_id": tracked.id, "metric": metric, "plot": plot_file.uri}
-            return put_to_gate(version, dataset) | result | {"trials": listed}
+            (plot_file := ledger.sweep.folder / "trials.png").write(as_png(plot))
+            own = {"run_id": tracked.id, "metric": metric, "plot": plot_file.uri, "trials": listed}
+            return Swept(**dict(put_to_gate(version, dataset, executor)) | own)
 
 
 def _best(trials: list[Trial], metric: str) -> Trial:
@@ -71,17 +95,16 @@ def _best(trials: list[Trial], metric: str) -> Trial:
     raise Refusal(f"No trial finished with a defined {metric}.{cause}")
 
 
-def _register(best: Trial, plan: Sweep, dataset: DataSet, ledger: Ledger) -> registry.Version:
+def _register(
+    best: Trial, plan: Sweep, dataset: DataSet, parts: Parts, ledger: Ledger, executor: Executor
+) -> registry.Version:
     record = ledger.record_of(best)
     if version := registry.version_from(ledger.model, record.tracked.id):
         return version
     say(f"Registering trial {best.number}")
-    recipe = plan.recipe.with_values(best.params)
-    training = Training(ledger.model, recipe, dataset, prepare(recipe, dataset), record)
-    training.fit_task()
-    return training.register(
-        ray_train.Checkpoint(best.checkpoint, environment.storage().filesystem)
-    )
+    prepared = prepare(plan.recipe.with_values(best.params), dataset, parts)
+    last = record.folder / "checkpoints" / Path(best.checkpoint).name if best.checkpoint else None
+    return Run.fit(record, prepared, executor).register(ledger.model, last)
 
 
 def _plot(plan: Sweep, trials: list[Trial], metric: str) -> Image.Image:

@@ -1,74 +1,95 @@
 """The train job."""
 
-from collections.abc import Callable
-from typing import Any
+from __future__ import annotations
 
-from cluster import capacity, environment, registry, tracking
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel
+
+from cluster import environment, registry, tracking
 from cluster.console import say
 from cluster.data.dataset import DataSet
-from cluster.ray_session import ray_session
+from cluster.executor import Executor
 from kallos import bundle
+from kallos.evaluation.metrics import Metrics
+from pipelines.ingest.job import Data, open_data
 from pipelines.jobs import gate
-from training import in_driver
-from training.preparation import prepare
+from training.parts import Parts, pin_parts
+from training.preparation import Prepared, prepare
 from training.recipe import Recipe
-from training.run import (
-    RunRecord,
-    Training,
-    check_workers,
-    default_workers,
-    identity_of,
-    new_run_name,
-)
+from training.record import RunRecord, new_run_name
+from training.run import Run, check_workers
+
+if TYPE_CHECKING:
+    from cluster.capacity import Workers
+
+
+class Trained(BaseModel):
+    name: str
+    version: str
+    run_id: str
+    champion: bool
+    # What the gate decided, and why.
+    gate: str
+    metrics: Metrics
 
 
 def train(
     recipe: Recipe,
-    open_data: Callable[[], DataSet],
+    data: Data,
     name: str,
     workers: int | None = None,
     run: str | None = None,
-) -> dict[str, Any]:
+    parts: Parts | None = None,
+) -> Trained:
+    """`parts` is for a caller that has pinned the recipe's parts already."""
     run = run or new_run_name()
     check_start(name, run)
-    with ray_session(cpus=(workers or 1) + 1):
-        plan = capacity.plan_workers(workers or default_workers(recipe), "Training")
-        dataset = open_data()
-        capacity.require_shared(dataset.location, "the data set")
+    with Executor(cpus=(workers or 1) + 1) as executor:
+        dataset = open_data(data, executor)
         say(f"Preparing {recipe.name}")
-        prepared = prepare(recipe, dataset)
-        check_workers(recipe, plan.count, len(prepared.splits["train"]))
-        record = RunRecord.open(name, run, identity_of(recipe, dataset, prepared))
+        prepared = prepare(recipe, dataset, parts or pin_parts([recipe]))
+        plan = _plan_workers(prepared, workers, executor) if recipe.has_loop else None
+        record = RunRecord.open(name, run, prepared.identity())
         with record.tracked.running():
             if version := registry.version_from(name, record.tracked.id):
                 say(f"The run {run} has already finished")
                 registry.write_version_number(version, bundle.read_card(version.bundle()))
             else:
-                training = Training(name, recipe, dataset, prepared, record)
-                training.fit_task()
-                if not in_driver.is_enough(recipe.train, training.reader, plan.count):
+                fitted = Run.fit(record, prepared, executor)
+                if plan:
                     device = "GPU" if plan.gpus else "CPU"
                     say(f"Training on {plan.count} {device} worker(s). To resume, add --run {run}")
-                version = training.register(training.run_loop(plan))
-            return put_to_gate(version, dataset)
+                version = fitted.register(name, fitted.run_loop(plan) if plan else None)
+            return put_to_gate(version, dataset, executor)
 
 
 def check_start(name: str, run: str) -> None:
-    """What would otherwise fail only once the work is done."""
+    """Refuse now what would otherwise fail only once the work is done."""
     registry.check_name(name)
     registry.check_name(run, "A run's name")
     environment.storage().check_writable()
     tracking.client()
 
 
-def put_to_gate(version: registry.Version, dataset: DataSet) -> dict[str, Any]:
-    verdict = gate.judge(version, dataset)
+def put_to_gate(version: registry.Version, dataset: DataSet, executor: Executor) -> Trained:
+    verdict = gate.judge(version, dataset, executor)
     measured = bundle.read_card(version.bundle()).provenance["metrics"]
-    return {
-        "name": version.name,
-        "version": version.number,
-        "run_id": version.run_id,
-        "champion": registry.champion_of(version.name) == version,
-        "gate": verdict,
-        "metrics": measured.get("val") or measured.get("cv") or measured["train"],
-    }
+    return Trained(
+        name=version.name,
+        version=version.number,
+        run_id=version.run_id,
+        champion=registry.champion_of(version.name) == version,
+        gate=verdict,
+        metrics=measured.get("val") or measured.get("cv") or measured["train"],
+    )
+
+
+def _plan_workers(prepared: Prepared, workers: int | None, executor: Executor) -> Workers:
+    from cluster import capacity
+
+    executor.start_ray()
+    count = workers or capacity.default_workers(prepared.recipe.train.batch_size)
+    plan = capacity.plan_workers(count, "Training")
+    check_workers(prepared, plan.count)
+    return plan

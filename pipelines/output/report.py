@@ -15,7 +15,6 @@ from cluster.storage import Location
 from kallos.data import images
 from kallos.data.rows import Rows
 from kallos.tasks.scorer import ScoringTask
-from kallos.visuals import plots
 from pipelines.jobs.evaluate import Evaluation
 from pipelines.output import overwriting, tables
 
@@ -34,6 +33,8 @@ def write_report(evaluation: Evaluation, file: Location) -> None:
 
 
 def render_report(evaluation: Evaluation) -> bytes:
+    from kallos.visuals import plots  # Matplotlib is slow to import.
+
     task, evaluated = evaluation.task, evaluation.evaluated
     charts, galleries = {}, {}
     if isinstance(task, ScoringTask):
@@ -57,15 +58,16 @@ def _galleries(evaluated: Rows, selection: Selection) -> dict[str, list[dict[str
     score, miss = predicted.mean(axis=1), np.abs(predicted - true).mean(axis=1)
     orders = {"Scored best": -score, "Scored worst": score, "Largest misses": -miss}
     chosen = {title: key.argsort()[: min(_EXAMPLES, key.count())] for title, key in orders.items()}
-    shown = _look_up(selection, set(np.concatenate(list(chosen.values())).tolist()))
+    at = evaluated["position"]
+    shown = _look_up(selection, set(at[np.concatenate(list(chosen.values()))].tolist()))
     return {
-        title: [shown[i] | {"predicted": score[i], "true": true[i].mean()} for i in positions]
-        for title, positions in chosen.items()
+        title: [shown[at[i]] | {"predicted": score[i], "true": true[i].mean()} for i in rows]
+        for title, rows in chosen.items()
     }
 
 
 def _look_up(selection: Selection, positions: set[int]) -> dict[int, dict[str, Any]]:
-    """Rows are assessed in the order in which the selection holds them."""
+    """The id, thumbnail and comments of the rows at those positions in the selection."""
     shown, start = {}, 0
     for piece in selection.pieces:
         wanted = positions.intersection(range(start, start + len(piece.indices)))

@@ -1,18 +1,17 @@
 """An evaluation's figures as tables of text, for the terminal and the report."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
-from kallos.evaluation.metrics import Metrics
+from kallos.evaluation.metrics import METRICS, Metrics
 
-_LABELS = {
-    "accuracy": "Accuracy",
-    "mse_unit": "MSE on 0 to 1",
-    "bleu4": "BLEU-4",
-    "loss": "Loss",
-    "pixel_mse": "Pixel MSE",
-}
+if TYPE_CHECKING:
+    from pipelines.jobs.evaluate import Evaluated
+    from pipelines.jobs.sweep import TrialSummary
+
 _ATTRIBUTE_METRICS = ("srcc", "plcc", "mae", "mse", "mse_unit")
 
 
@@ -23,39 +22,41 @@ class TextTable:
     rows: list[list[str]]
 
 
-def headline(summary: dict[str, Any]) -> str:
-    model = "/".join(filter(None, (summary["model"], summary["version"])))
+def headline(summary: Evaluated) -> str:
+    model = "/".join(filter(None, (summary.model, summary.version)))
     text = (
-        f"{model} on {summary['rows']} rows of {summary['split']}. "
-        f"{summary['seen_in_training']} rows seen in training were left out."
+        f"{model} on {summary.rows} rows of {summary.split}. "
+        f"{summary.seen_in_training} rows seen in training were left out."
     )
-    if summary["seen_in_pretraining"]:
-        text += f" {summary['seen_in_pretraining']} were seen, unrated, in pre-training."
-    for name, agreement in summary["rater_agreement"].items():
-        if "attributes" not in summary["metrics"]:
+    if failed := summary.failed:
+        text += f" {len(failed)} rows failed, such as {failed[0].id}: {failed[0].error}."
+    if summary.seen_in_pretraining:
+        text += f" {summary.seen_in_pretraining} were seen, unrated, in pre-training."
+    for name, agreement in summary.rater_agreement.items():
+        if "attributes" not in summary.metrics:
             text += f" The raters' agreement on {name}, as ICC(1,k), is {agreement:.3f}."
     return text
 
 
-def of_evaluation(summary: dict[str, Any]) -> list[TextTable]:
-    metrics, intervals = summary["metrics"], summary["intervals"]
-    found = [_overall("Metrics", metrics, intervals, summary["baseline"])]
+def of_evaluation(summary: Evaluated) -> list[TextTable]:
+    metrics, intervals = summary.metrics, summary.intervals
+    found = [_overall("Metrics", metrics, intervals, summary.baseline)]
     if hidden := metrics.get("without_comments"):
         title = "With every comment hidden"
-        found.append(_overall(title, hidden, intervals["without_comments"], summary["baseline"]))
+        found.append(_overall(title, hidden, intervals["without_comments"], summary.baseline))
     if "attributes" in metrics:
         found.append(_by_attribute(summary))
     return found
 
 
-def of_trials(trials: list[dict[str, Any]], metric: str) -> TextTable:
-    keys = list(trials[0]["params"])
+def of_trials(trials: list[TrialSummary], metric: str) -> TextTable:
+    keys = list(trials[0].params)
     rows = [
         [
-            str(trial["number"]),
-            trial["status"],
-            number(trial["metrics"].get(metric)),
-            *(f"{v:.3g}" if isinstance(v, float) else str(v) for v in trial["params"].values()),
+            str(trial.number),
+            trial.status,
+            number(trial.metrics.get(metric)),
+            *(f"{v:.3g}" if isinstance(v, float) else str(v) for v in trial.params.values()),
         ]
         for trial in trials
     ]
@@ -67,9 +68,7 @@ def number(value: float | None) -> str:
 
 
 def label(name: str) -> str:
-    return _LABELS.get(
-        name, name.upper() if len(name) <= 4 else name.replace("_", " ").capitalize()
-    )
+    return METRICS[name].label if name in METRICS else name
 
 
 def _span(interval: list[float]) -> str:
@@ -85,16 +84,16 @@ def _overall(title: str, metrics: Metrics, intervals: Metrics, baseline: Metrics
     return TextTable(title, ["Metric", "Model", "95% interval", "Constant baseline"], rows)
 
 
-def _by_attribute(summary: dict[str, Any]) -> TextTable:
-    agreement = summary["rater_agreement"]
+def _by_attribute(summary: Evaluated) -> TextTable:
+    agreement = summary.rater_agreement
     header = ["Attribute", *map(label, _ATTRIBUTE_METRICS), "SRCC interval"]
     rows = [
         [
             name,
             *(number(measured.get(metric)) for metric in _ATTRIBUTE_METRICS),
-            _span(summary["intervals"]["attributes"][name]["srcc"]),
+            _span(summary.intervals["attributes"][name]["srcc"]),
             *([number(agreement.get(name))] if agreement else []),
         ]
-        for name, measured in summary["metrics"]["attributes"].items()
+        for name, measured in summary.metrics["attributes"].items()
     ]
     return TextTable("By attribute", header + (["Raters' ICC(1,k)"] if agreement else []), rows)

@@ -9,6 +9,7 @@ from pydantic import Field
 from cluster import environment, registry
 from cluster.console import say
 from cluster.data.dataset import DataSet, is_data_set
+from cluster.executor import Executor
 from cluster.storage import Location
 from kallos import bundle
 from kallos.config import beside_or_built_in, dotted
@@ -24,24 +25,25 @@ from pipelines.output.report import check_report_file, write_report
 from pipelines.output.score_table import ScoreTable
 from pipelines.workflow.step import Context, Result, Step
 from serving.options import ServeOptions
-from training import recipe
+from training.parts import Parts, pin_parts, revisions
+from training.recipe import Recipe, load_recipe
 from training.sweeps import search_space
 
 
-def open_data(data: str) -> DataSet:
-    return ingest.opener(data, IngestOptions())()
+def _open_data(data: str) -> DataSet:
+    with Executor() as executor:
+        return ingest.open_data(ingest.Source(data), executor)
 
 
 def _is_still_there(result: Result) -> bool:
-    location = Location.of(result["value"])
-    return (
-        is_data_set(location)
-        and DataSet.open(location).manifest.fingerprint == result["fingerprint"]
+    location = Location.of(result.value)
+    return is_data_set(location) and (
+        DataSet.open(location).manifest.fingerprint == result.field("fingerprint")
     )
 
 
-def _as_result(summary: dict[str, Any]) -> Result:
-    return summary | {"value": summary["data_set"]}
+def _as_result(summary: ingest.Ingested) -> Result:
+    return Result.of(summary, summary.data_set)
 
 
 class IngestStep(Step):
@@ -69,10 +71,11 @@ class IngestStep(Step):
         listing = ingest.list_source(source, options)
 
         def work(run: str) -> Result:
-            if self.out is None:
-                return _as_result(ingest.summarise(ingest.keep_in_storage(listing)))
-            shards.check_destination(out := Location.of(self.out))
-            return _as_result(ingest.summarise(ingest.store(listing, out)))
+            with Executor() as executor:
+                if self.out is None:
+                    return _as_result(ingest.summarise(ingest.keep_in_storage(listing, executor)))
+                shards.check_destination(out := Location.of(self.out))
+                return _as_result(ingest.summarise(ingest.store(listing, out, executor)))
 
         return context.once(["ingest", self.out, _source_digest(listing)], work, _is_still_there)
 
@@ -97,11 +100,11 @@ class ExpandStep(Step, expand.ExpandOptions):
 
     def run(self, context: Context) -> Result:
         options = expand.ExpandOptions(**self.model_dump(exclude={"out", "real"}))
-        real = open_data(self.real) if self.real else None
+        real = _open_data(self.real) if self.real else None
 
         def work(run: str) -> Result:
             out = Location.of(self.out) if self.out else environment.storage() / "generated" / run
-            return _as_result(expand.expand(options, out, (lambda: real) if real else None))
+            return _as_result(expand.expand(options, out, real))
 
         identity = ["expand", options.model_dump(), self.out, real and real.manifest.fingerprint]
         return context.once(identity, work, _is_still_there)
@@ -121,9 +124,9 @@ class _LearningStep(Step):
         layers = (pipeline.shared_settings, self.set, tuned, pipeline.forced_settings)
         return {key: value for layer in layers for key, value in dotted(layer).items()}
 
-    def identity(self, dataset: DataSet) -> list[Any]:
+    def identity(self, dataset: DataSet, parts: Parts) -> list[Any]:
         manifest = dataset.manifest
-        return [self.name, self.workers, manifest.fingerprint, manifest.target]
+        return [self.name, self.workers, manifest.fingerprint, manifest.target, revisions(parts)]
 
     def sized(self, name: str, context: Context) -> str:
         """Under --tiny, a recipe's or sweep's twin. A file's twin lies beside it."""
@@ -132,8 +135,8 @@ class _LearningStep(Step):
         return beside_or_built_in(name, context.pipeline.file)
 
 
-def _as_version(registered: dict[str, Any]) -> Result:
-    return registered | {"value": f"{registered['name']}/{registered['version']}"}
+def _as_version(trained: train.Trained) -> Result:
+    return Result.of(trained, f"{trained.name}/{trained.version}")
 
 
 class TrainStep(_LearningStep):
@@ -145,20 +148,32 @@ class TrainStep(_LearningStep):
         super().check(context)
         self._recipe(context)
 
+    def needs_ray(self, context: Context) -> bool:
+        return self._recipe(context).has_loop
+
     def run(self, context: Context) -> Result:
-        chosen, dataset = self._recipe(context), open_data(self.data)
+        chosen, dataset = self._recipe(context), _open_data(self.data)
+        parts = pin_parts([chosen])
         return context.once(
-            ["train", chosen.resolved(), self.identity(dataset)],
+            ["train", chosen.resolved(), self.identity(dataset, parts), _excluded(chosen)],
             lambda run: _as_version(
-                train.train(chosen, lambda: dataset, self.name, self.workers, run)
+                train.train(chosen, dataset, self.name, self.workers, run, parts)
             ),
         )
 
-    def _recipe(self, context: Context) -> Any:
-        tuned = context.results.get(self.tuned_by, {}).get("params") if self.tuned_by else {}
-        if tuned is None:
-            raise Refusal(f"tuned_by: {self.tuned_by} is not an earlier sweep step.")
-        return recipe.load_recipe(self.sized(self.recipe, context), self.values(context, tuned))
+    def _recipe(self, context: Context) -> Recipe:
+        tuned = {}
+        if self.tuned_by:
+            earlier = context.results.get(self.tuned_by)
+            if earlier is None or (tuned := earlier.field("params")) is None:
+                raise Refusal(f"tuned_by: {self.tuned_by} is not an earlier sweep step.")
+        return load_recipe(self.sized(self.recipe, context), self.values(context, tuned))
+
+
+def _excluded(chosen: Recipe) -> str | None:
+    """The fingerprint of `data.exclude`, whose address stays the same when its rows change."""
+    address = chosen.data.exclude
+    return DataSet.open(Location.of(address)).manifest.fingerprint if address else None
 
 
 class SweepStep(_LearningStep):
@@ -169,15 +184,19 @@ class SweepStep(_LearningStep):
         super().check(context)
         self._plan(context)
 
+    def needs_ray(self, context: Context) -> bool:
+        return True
+
     def run(self, context: Context) -> Result:
-        plan, dataset = self._plan(context), open_data(self.data)
+        plan, dataset = self._plan(context), _open_data(self.data)
+        parts = plan.pin_parts()
 
         def work(run: str) -> Result:
-            swept = sweep.sweep(plan, lambda: dataset, self.name, self.workers, run)
-            return _as_version(swept) | {"params": swept["trials"][0]["params"]}
+            swept = sweep.sweep(plan, dataset, self.name, self.workers, run, parts)
+            return Result.of(swept, f"{swept.name}/{swept.version}", params=swept.trials[0].params)
 
-        identity = ["sweep", plan.recipe.resolved(), plan.identity(), self.identity(dataset)]
-        return context.once(identity, work)
+        settings = [plan.recipe.resolved(), plan.identity(), _excluded(plan.recipe)]
+        return context.once(["sweep", settings, self.identity(dataset, parts)], work)
 
     def _plan(self, context: Context) -> search_space.Sweep:
         file = self.sized(self.sweep, context)
@@ -197,21 +216,20 @@ class EvaluateStep(Step):
             check_report_file(Location.of(self.report))
 
     def run(self, context: Context) -> Result:
-        dataset = open_data(self.data)
+        dataset, folder = _open_data(self.data), registry.bundle_of(self.model)
 
         def work(run: str) -> Result:
-            found = evaluate.evaluate(self.model, lambda: dataset, self.split, self.missing_rate)
+            found = evaluate.evaluate(str(folder), dataset, self.split, self.missing_rate)
             in_storage = environment.storage() / "reports" / f"{run}.html"
             write_report(found, report := Location.of(self.report or in_storage.uri))
             metric = found.task.selection_metric
-            figure = f"{tables.label(metric)} {tables.number(found.summary['metrics'][metric])}"
+            figure = f"{tables.label(metric)} {tables.number(found.summary.metrics[metric])}"
             text = f"{tables.headline(found.summary)} {figure}. The report is in {report}"
-            return found.summary | {"value": report.uri, "text": text}
+            return Result.of(found.summary, report.uri, text=text)
 
-        model = bundle.digest(registry.bundle_of(self.model))
         asked = self.model_dump(exclude={"model", "data"})
-        identity = ["evaluate", model, dataset.manifest.fingerprint, asked]
-        return context.once(identity, work, lambda done: Location.of(done["value"]).is_file())
+        identity = ["evaluate", bundle.digest(folder), dataset.manifest.fingerprint, asked]
+        return context.once(identity, work, lambda done: Location.of(done.value).is_file())
 
 
 class ScoreStep(Step):
@@ -226,7 +244,7 @@ class ScoreStep(Step):
         lines = score.score_to_file(self.model, self.paths, (), out := Location.of(self.out))
         if failed := sum("error" in line for line in lines):
             say(f"{failed} images failed, and have an error in {out}")
-        return {"value": out.uri, "failed": failed}
+        return Result(value=out.uri, failed=failed)
 
 
 class ServeStep(Step, ServeOptions):
@@ -236,7 +254,10 @@ class ServeStep(Step, ServeOptions):
     def check(self, context: Context) -> None:
         serve.check_address(self.host, self.port)
 
+    def needs_ray(self, context: Context) -> bool:
+        return True
+
     def run(self, context: Context) -> Result:
         options = ServeOptions(**self.model_dump(exclude={"host", "port"}))
         address = serve.deploy(options, self.host, self.port)
-        return {"value": address, "text": f"Serving {', '.join(self.models)} at {address}"}
+        return Result(value=address, text=f"Serving {', '.join(self.models)} at {address}")

@@ -46,8 +46,10 @@ class TableStep(Step):
         for row in self.rows:
             step = EvaluateStep(model=row.model, data=self.data, missing_rate=row.missing_rate)
             found = step.run(context)
-            measured = [found["metrics"].get(metric) for metric in self.metrics]
-            lines.append([row.label, row.model, str(found["rows"]), *map(tables.number, measured)])
+            measured = [found.field("metrics").get(metric) for metric in self.metrics]
+            lines.append(
+                [row.label, row.model, str(found.field("rows")), *map(tables.number, measured)]
+            )
             lines.append(["", "published", "", *(f"{value:g}" for value in row.published)])
             rows.append(row.model_dump() | {"measured": measured})
         tiny = context.pipeline.tiny
@@ -58,4 +60,4 @@ class TableStep(Step):
         out = Location.of(self.out) if self.out else environment.storage() / "tables" / name
         self.check(context)
         out.write(text.encode())
-        return {"value": out.uri, "rows": rows, "text": f"\n{text}\nThe table is in {out}"}
+        return Result(value=out.uri, rows=rows, text=f"\n{text}\nThe table is in {out}")

@@ -6,7 +6,7 @@ from typing import Any
 
 from cluster import capacity, environment, tracking
 from cluster.console import say
-from cluster.ray_session import ray_session
+from cluster.executor import Executor
 from kallos.config import suggestion, validated
 from kallos.errors import Refusal
 from pipelines.workflow.job_steps import (
@@ -37,32 +37,34 @@ _JOBS: dict[str, type[Step]] = {
 @contextlib.contextmanager
 def running(pipeline: Pipeline, run: str) -> Iterator[tuple[dict[str, Result], bool]]:
     """Yields each step's result, and whether it has started a server that stops with the block."""
-    steps = check(pipeline)
+    steps, needs_ray = check(pipeline)
     environment.storage().check_writable()
     tracking.client()
     workers = max(getattr(step, "workers", None) or 1 for step in steps)
     sweeps = any(isinstance(step, SweepStep) for step in steps)
     cpus = capacity.cpus_for_a_sweep(workers) if sweeps else workers + 1
-    with ray_session(cpus, dashboard=sweeps):
+    with Executor(cpus, dashboard=sweeps) as executor:
+        if needs_ray or environment.ray_address():
+            executor.start_ray()
         context = Context(pipeline, run, {})
         for number, name in enumerate(pipeline.steps, 1):
             say(f"Step {number}/{len(steps)}: {name}")
-            values = {earlier: result["value"] for earlier, result in context.results.items()}
+            values = {earlier: result.value for earlier, result in context.results.items()}
             with _blaming(name):
                 context.results[name] = _step(pipeline, name, values).run(context)
         serves = any(isinstance(step, ServeStep) for step in steps)
         yield context.results, serves and environment.ray_address() is None
 
 
-def check(pipeline: Pipeline) -> list[Step]:
-    """With stand-ins for what earlier steps will give."""
+def check(pipeline: Pipeline) -> tuple[list[Step], bool]:
+    """The steps, with stand-ins for what earlier ones will give, and whether any needs Ray."""
     context, steps = Context(pipeline, "", {}), []
     for name, (job, _) in pipeline.steps.items():
         with _blaming(name):
             steps.append(_step(pipeline, name, {n: f"${{{n}}}" for n in context.results}))
             steps[-1].check(context)
-        context.results[name] = {"params": {}} if job == "sweep" else {}
-    return steps
+        context.results[name] = Result(value="", params={} if job == "sweep" else None)
+    return steps, any(step.needs_ray(context) for step in steps)
 
 
 def _step(pipeline: Pipeline, name: str, earlier: Mapping[str, Any]) -> Step:

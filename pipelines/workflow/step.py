@@ -7,13 +7,31 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import BaseModel, ConfigDict
+
 from cluster import environment
 from cluster.console import say
 from kallos.settings import Settings
 from pipelines.workflow.pipeline_file import Pipeline
 
-# `value` is what `${step}` stands for, and `text` is printed in its place if there is one.
-Result = dict[str, Any]
+
+class Result(BaseModel):
+    """Beside these, it has the fields of the job's own result."""
+
+    model_config = ConfigDict(extra="allow")
+
+    # What `${step}` stands for.
+    value: str
+    # Printed in place of the value.
+    text: str | None = None
+    skipped: bool = False
+
+    @classmethod
+    def of(cls, job_result: BaseModel, value: str, **more: Any) -> "Result":
+        return cls(value=value, **job_result.model_dump(), **more)
+
+    def field(self, name: str) -> Any:
+        return (self.model_extra or {}).get(name)
 
 
 @dataclass(frozen=True)
@@ -33,11 +51,11 @@ class Context:
         text = json.dumps([self.run, identity], sort_keys=True, default=str)
         name = f"step-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
         file = environment.storage() / "steps" / f"{name}.json"
-        if file.is_file() and still_holds(result := json.loads(file.read())):
+        if file.is_file() and still_holds(result := Result(**json.loads(file.read()))):
             say("Already done")
-            return result | {"skipped": True}
-        file.write(json.dumps(result := work(name)).encode())
-        return result | {"skipped": False}
+            return result.model_copy(update={"skipped": True})
+        file.write(json.dumps((result := work(name)).model_dump()).encode())
+        return result
 
 
 class Step(Settings):
@@ -45,6 +63,10 @@ class Step(Settings):
 
     def check(self, context: Context) -> None:
         """Refuse, before any step runs, what would fail in this one."""
+
+    def needs_ray(self, context: Context) -> bool:
+        """Whether it does at any size. Then one Ray is started for the whole pipeline."""
+        return False
 
     @abstractmethod
     def run(self, context: Context) -> Result: ...

@@ -61,10 +61,10 @@ def test_a_local_folder_is_refused_on_several_nodes(cluster_of, tmp_path):
     [(1, 1, None, 0.5), (1, 3, None, 0.333), (2, 2, 1, 1), (0, 1, None, 0)],
 )
 def test_on_a_cluster_with_gpus_the_deployments_ask_for_them(
-    zoo, cluster_of, gpus, models, asked, share
+    toys, cluster_of, gpus, models, asked, share
 ):
     cluster_of({"CPU": 8, "GPU": gpus})
-    bundles = [str(zoo.bundle(name)) for name in ("quick-tiny", "aacp-tiny", "mmmb-tiny")[:models]]
+    bundles = [str(toys.bundle(name)) for name in ("quick-tiny", "aacp-tiny", "mmmb-tiny")[:models]]
     ingress = application.build(ServeOptions(models=bundles, gpu_share=asked).model_dump())
     replicas = [model._bound_deployment for _, model in ingress._bound_deployment.init_args[0]]
     assert [replica.ray_actor_options["num_gpus"] for replica in replicas] == [share] * models

@@ -21,7 +21,8 @@ from kallos.config import descriptions
 from kallos.predictor import Predictor
 from kallos.synthetic.photos import draw_photo
 from training import checkpoint
-from training.loop import Loop, evaluate_batch
+from training.events import MicroBatchFitted
+from training.loop import Loop
 from training.recipe import RECIPES
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -59,6 +60,8 @@ def gradient(task, rows, settings, precision):
 
 def test_gradients_agree_with_the_cpus(on_cpu):
     settings, task, rows = on_cpu
+    if not task.learns_by_gradient:
+        pytest.skip("it is fitted in closed form")
     expected, moved = gradient(task, rows, settings, "fp32"), on_gpu(task)
     for precision, most in ("fp32", 0.02), (settings.precision, 0.15):
         error = gradient(moved, rows, settings, precision) - expected
@@ -67,19 +70,17 @@ def test_gradients_agree_with_the_cpus(on_cpu):
 
 def test_the_assessment_agrees_with_the_cpus(on_cpu):
     _, task, rows = on_cpu
-    expected, evaluated = evaluate_batch(task, rows), evaluate_batch(on_gpu(task), rows)
+    expected, evaluated = task.evaluate(rows), on_gpu(task).evaluate(rows)
     for name, values in expected.items():
         if values.dtype.kind == "f":
             assert evaluated[name] == pytest.approx(values, abs=2e-3), name
 
 
-def test_a_model_trained_on_the_gpu_resumes_and_answers_alike_on_the_cpu(on_cpu, tmp_path):
-    settings, task, rows = on_cpu
-    trained, resumed = on_gpu(task).train(), on_gpu(task).train()
+def assert_resumes(trained, resumed, rows, settings, folder):
     optimiser, restored = (make_optimiser(each, settings) for each in (trained, resumed))
     first = optimise(trained, trained, optimiser, rows, settings, 1e-5)
-    checkpoint.save(tmp_path, trained, optimiser, checkpoint.Progress(), None)
-    checkpoint.restore(tmp_path, resumed, restored)
+    checkpoint.save(folder, trained, optimiser, checkpoint.Progress(), None)
+    checkpoint.restore(folder, resumed, restored)
     losses = []
     for each, its_optimiser in (trained, optimiser), (resumed, restored):
         torch.manual_seed(0)
@@ -87,6 +88,12 @@ def test_a_model_trained_on_the_gpu_resumes_and_answers_alike_on_the_cpu(on_cpu,
     assert losses[1] == pytest.approx(losses[0], rel=5e-3)
     assert losses[0][1] != first
 
+
+def test_a_model_trained_on_the_gpu_resumes_and_answers_alike_on_the_cpu(on_cpu, tmp_path):
+    settings, task, rows = on_cpu
+    trained = on_gpu(task)
+    if task.learns_by_gradient:
+        assert_resumes(trained.train(), on_gpu(task).train(), rows, settings, tmp_path)
     bundle.save(trained.eval(), tmp_path / "bundle", "model", bundle.Seen(), {})
     here, there = Predictor(tmp_path / "bundle", "cpu"), Predictor(tmp_path / "bundle")
     assert there.task.device.type == "cuda"
@@ -135,7 +142,7 @@ def test_the_loop_fits_the_micro_batch_and_says_so(hub):
     backend.last_checkpoint = contextlib.nullcontext
     task.encoder.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
     Loop(task, recipe.train, 24, backend).run()
-    assert backend.emit.call_args_list.count(mock.call({"micro_batch_size": 12})) == 1
+    assert backend.emit.call_args_list.count(mock.call(MicroBatchFitted(12))) == 1
     assert sizes[-3:] == [12, 12, 12]
 
 

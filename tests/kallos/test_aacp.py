@@ -10,7 +10,6 @@ from kallos.data.rows import stack, take
 from kallos.data.targets import PAINTING_ATTRIBUTES
 from kallos.models.aacp import parts
 from tests.support.local import Local, ingest, measure
-from training import loop
 
 
 def test_convmae_then_aacp_learn_the_eight_attributes(zoo):
@@ -33,8 +32,8 @@ def blank_pages():
 
 
 @pytest.mark.parametrize("recipe", ["aacp-tiny", "convmae-tiny"])
-def test_blank_pages_give_finite_losses_and_gradients(zoo, recipe):
-    predictor = kallos.load(zoo.bundle(recipe))
+def test_blank_pages_give_finite_losses_and_gradients(toys, recipe):
+    predictor = kallos.load(toys.bundle(recipe))
     task = predictor.task.train()
     rows = stack([predictor.prepare(page) for page in blank_pages()])
     rows |= {column.name: column.for_callers(rows) for column in task.precomputed}
@@ -45,9 +44,9 @@ def test_blank_pages_give_finite_losses_and_gradients(zoo, recipe):
     assert all(gradient.isfinite().all() for gradient in gradients)
 
 
-def test_blank_pages_score_the_same_alone_and_in_a_batch(zoo):
-    predictor = kallos.load(zoo.bundle("aacp-tiny"))
-    rows = [predictor.prepare(page) for page in [*blank_pages(), zoo.image_for("aacp-tiny")]]
+def test_blank_pages_score_the_same_alone_and_in_a_batch(toys):
+    predictor = kallos.load(toys.bundle("aacp-tiny"))
+    rows = [predictor.prepare(page) for page in [*blank_pages(), toys.image_for("aacp-tiny")]]
     for row, together in zip(rows, predictor.score_rows(rows), strict=True):
         alone = predictor.score_rows([row])[0]["attributes"]
         assert together["attributes"] == pytest.approx(alone, abs=1e-3)
@@ -96,8 +95,8 @@ def test_channel_perception_is_equation_3():
         ("disentangled", parts.DisentangledEvaluation),
     ],
 )
-def test_each_part_can_be_switched_off(zoo, switch, part):
-    local = zoo.untrained("aacp-tiny", {f"model.{switch}": False})
+def test_each_part_can_be_switched_off(toys, switch, part):
+    local = toys.untrained("aacp-tiny", {f"model.{switch}": False})
     assert not any(isinstance(module, part) for module in local.task.modules())
     local.task(take(local.train_rows, slice(2))).sum().backward()
     assert all(p.grad is not None for p in local.task.parameters() if p.requires_grad)
@@ -112,6 +111,6 @@ def test_a_blank_cell_is_unrated_and_never_zero(zoo, recipe, tmp_path):
     dataset = ingest(tmp_path / "t.csv", tmp_path / "set", images=str(zoo.folder / "paintings"))
     local = Local.of(recipe, dataset, {"train.epochs": 1})
     local.run(tmp_path / "checkpoint")
-    evaluated = loop.evaluate_batch(local.task, local.val_rows)
+    evaluated = local.task.evaluate(local.val_rows)
     assert evaluated["predicted_scores"][:, 0].min() > 95
     assert local.task.metrics(evaluated)["attributes"]["brightness"]["mae"] < 5

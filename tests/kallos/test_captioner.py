@@ -96,8 +96,8 @@ def test_the_command_writes_a_comment_and_a_panel_for_each_word(zoo, cli, tmp_pa
     assert width == 5 * height
 
 
-def test_a_captioner_gives_no_scores_and_a_scorer_no_captions(zoo, cli):
-    image = zoo.image_for("captioner-tiny")
+def test_a_captioner_gives_no_scores_and_a_scorer_no_captions(toys, cli):
+    image = toys.image_for("captioner-tiny")
     for command, recipe in ("score", "captioner-tiny"), ("caption", "quick-tiny"):
-        refused = cli(command, zoo.bundle(recipe), image)
+        refused = cli(command, toys.bundle(recipe), image)
         assert (refused.code, "Traceback" in refused.err) == (2, False)

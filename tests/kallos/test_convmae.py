@@ -9,7 +9,6 @@ from kallos.encoders.convmae import ConvMaeEncoder
 from kallos.errors import Refusal
 from kallos.models.convmae.decoder import to_patches, to_pixels
 from tests.support.local import Local, ingest, read_rows
-from training import loop
 from training.recipe import load_recipe
 
 
@@ -45,7 +44,7 @@ def test_a_reconstruction_takes_nothing_from_the_hidden_pixels(trained):
 
 def test_it_rebuilds_unseen_paintings_better_than_flat_patches(trained):
     task, rows = trained
-    evaluated = loop.evaluate_batch(task, rows)
+    evaluated = task.evaluate(rows)
     measured, flat = task.metrics(evaluated), task.baseline(evaluated)
     assert measured["loss"] < flat["loss"]
     assert measured["pixel_mse"] < flat["pixel_mse"]
@@ -69,7 +68,7 @@ def test_it_needs_no_ratings_and_no_val_split_and_its_rows_stay_testable(zoo, tm
     )
     dataset = ingest(table, tmp_path / "set", target=("none",))
     local = Local.of("convmae-tiny", dataset, {"train.epochs": 1})
-    assert np.isfinite(local.run(tmp_path / "checkpoint")[-1]["metrics"]["train"]["loss"])
+    assert np.isfinite(local.run(tmp_path / "checkpoint")[-1].metrics["train"]["loss"])
     assert (len(local.prepared.seen.pixels_only), local.prepared.seen.rated) == (10, set())
     assert list(local.task.pictures(local.train_rows, None)) == ["reconstructions"]
 

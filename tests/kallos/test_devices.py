@@ -4,12 +4,12 @@ import pytest
 
 from kallos.compute.devices import place
 from kallos.data.rows import take
-from tests.support.models import TINY_RECIPES
+from tests.support.models import GRADIENT_RECIPES
 
 
-@pytest.mark.parametrize("recipe", TINY_RECIPES)
-def test_a_training_pass_stays_on_its_device_and_never_waits_for_it(zoo, recipe):
-    local = zoo.untrained(recipe)
+@pytest.mark.parametrize("recipe", GRADIENT_RECIPES)
+def test_a_training_pass_stays_on_its_device_and_never_waits_for_it(toys, recipe):
+    local = toys.untrained(recipe)
     place(local.task.train(), "meta")
     losses = local.task(take(local.train_rows, slice(3)))
     losses.sum().backward()

@@ -32,7 +32,7 @@ def spot_scorer(zoo, tmp_path_factory):
     dataset = ingest(folder / "t.csv", folder / "set", target=tuple(SPOTS))
     local = Local.of("aacp-tiny", dataset, {"model.encoder": str(zoo.bundle("convmae-tiny"))})
     local.run(folder / "checkpoint")
-    return kallos.load(local.save(folder / "bundle"))
+    return kallos.load(local.save(folder / "bundle", "model"))
 
 
 @pytest.mark.parametrize("attribute", SPOTS)
@@ -48,21 +48,21 @@ def test_the_peak_lies_in_the_region_that_the_attribute_depends_on(spot_scorer, 
 
 
 @pytest.mark.parametrize("recipe", sorted(set(SCORERS) - {"bert-tiny", "textcnn-tiny"}))
-def test_every_image_scorer_draws_a_map_in_the_pictures_own_shape(zoo, cli, recipe, tmp_path):
-    Image.open(zoo.image_for(recipe)).resize((300, 150)).save(image := tmp_path / "wide.png")
-    assert cli("explain", zoo.bundle(recipe), image, "--out", tmp_path / "map.png").code == 0
+def test_every_image_scorer_draws_a_map_in_the_pictures_own_shape(toys, cli, recipe, tmp_path):
+    Image.open(toys.image_for(recipe)).resize((300, 150)).save(image := tmp_path / "wide.png")
+    assert cli("explain", toys.bundle(recipe), image, "--out", tmp_path / "map.png").code == 0
     assert Image.open(tmp_path / "map.png").size == (768, 384)
-    predictor = kallos.load(zoo.bundle(recipe))
+    predictor = kallos.load(toys.bundle(recipe))
     heat = predictor.heat_map(predictor.prepare(image))
     assert (heat.min(), heat.max()) == (0, 1)
 
 
-def test_what_cannot_be_explained_is_refused(zoo, cli, tmp_path):
-    image, out = zoo.image_for("aacp-tiny"), ("--out", tmp_path / "map.png")
+def test_what_cannot_be_explained_is_refused(toys, cli, tmp_path):
+    image, out = toys.image_for("aacp-tiny"), ("--out", tmp_path / "map.png")
     for arguments, message in [
-        ((zoo.bundle("aacp-tiny"), image, *out, "--attribute", "joy"), "no attribute 'joy'"),
-        ((zoo.bundle("bert-tiny"), image, *out, "--comment", "nice light"), "reads no image"),
-        ((zoo.bundle("aacp-tiny"), image, "--out", image), "one of the inputs"),
+        ((toys.bundle("aacp-tiny"), image, *out, "--attribute", "joy"), "no attribute 'joy'"),
+        ((toys.bundle("bert-tiny"), image, *out, "--comment", "nice light"), "reads no image"),
+        ((toys.bundle("aacp-tiny"), image, "--out", image), "one of the inputs"),
     ]:
         refused = cli("explain", *arguments)
         assert (refused.code, message in refused.err) == (2, True), refused.err

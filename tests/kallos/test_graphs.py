@@ -40,22 +40,22 @@ def forbid_torch(predictor):
 
 
 @pytest.mark.parametrize("recipe", SCORERS)
-def test_a_bundle_scores_the_same_with_its_graphs_and_without(zoo, recipe, tmp_path):
+def test_a_bundle_scores_the_same_with_its_graphs_and_without(toys, recipe, tmp_path):
     plain = shutil.copytree(
-        zoo.bundle(recipe), tmp_path / "plain", ignore=shutil.ignore_patterns("graphs")
+        toys.bundle(recipe), tmp_path / "plain", ignore=shutil.ignore_patterns("graphs")
     )
-    fast, slow = forbid_torch(kallos.load(zoo.bundle(recipe))), kallos.load(plain)
+    fast, slow = forbid_torch(kallos.load(toys.bundle(recipe))), kallos.load(plain)
     comments = ["dull story", "the photo is too dark and " * 45, "what a brilliant idea"]
     if slow.card.preprocessing.image_sizes:
         comments.append(None)
-    rows = [slow.prepare(zoo.image_for(recipe, 70 * i), c) for i, c in enumerate(comments)]
+    rows = [slow.prepare(toys.image_for(recipe, 70 * i), c) for i, c in enumerate(comments)]
     for ours, theirs in zip(fast.score_rows(rows), slow.score_rows(rows), strict=True):
         assert ours["score"] == pytest.approx(theirs["score"], abs=1e-3)
         assert ours.get("generated_comment") == theirs.get("generated_comment")
 
 
-def test_graphs_follow_a_predictor_to_another_process_and_hold_no_weights(zoo):
-    folder, image = zoo.bundle("mmmb-tiny"), zoo.image_for("mmmb-tiny")
+def test_graphs_follow_a_predictor_to_another_process_and_hold_no_weights(toys):
+    folder, image = toys.bundle("mmmb-tiny"), toys.image_for("mmmb-tiny")
     (predictor := kallos.load(folder)).score(image)
     arrived = forbid_torch(pickle.loads(pickle.dumps(predictor)).to("cpu"))
     assert arrived.score(image, "dull story") == predictor.score(image, "dull story")
@@ -64,9 +64,9 @@ def test_graphs_follow_a_predictor_to_another_process_and_hold_no_weights(zoo):
 
 
 @pytest.mark.parametrize("encoder", ["timm/test_vit", "timm/test_convnext"])
-def test_other_kinds_of_encoder_export(zoo, encoder):
+def test_other_kinds_of_encoder_export(toys, encoder):
     values = {"model.encoder": encoder, "model.pretrained": False, "model.image_size": 64}
-    assert list(export_task(zoo.untrained("nima-tiny", values).task)) == ["encoder"]
+    assert list(export_task(toys.untrained("nima-tiny", values).task)) == ["encoder"]
 
 
 def test_a_layer_on_onednn_exports(monkeypatch):
@@ -98,16 +98,16 @@ def test_a_graph_that_differs_from_torch_is_not_kept(after):
     assert part.graph is None
 
 
-def test_graphs_that_move_the_score_are_not_kept(zoo):
-    task = bundle.load_task(zoo.bundle("nima-tiny"))
-    exported = bundle.read_graphs(zoo.bundle("nima-tiny"))["encoder"]
-    task.encoder.graph = Graph(exported, zoo.untrained("nima-tiny").task.encoder)
+def test_graphs_that_move_the_score_are_not_kept(toys):
+    task = bundle.load_task(toys.bundle("nima-tiny"))
+    exported = bundle.read_graphs(toys.bundle("nima-tiny"))["encoder"]
+    task.encoder.graph = Graph(exported, toys.untrained("nima-tiny").task.encoder)
     with pytest.raises(ExportFailed, match="its score differs"):
         export_task(task)
 
 
-def test_a_damaged_graph_is_refused_with_the_way_out(zoo, tmp_path):
-    folder = shutil.copytree(zoo.bundle("nima-tiny"), tmp_path / "damaged")
+def test_a_damaged_graph_is_refused_with_the_way_out(toys, tmp_path):
+    folder = shutil.copytree(toys.bundle("nima-tiny"), tmp_path / "damaged")
     graph = folder / "graphs" / "encoder.onnx"
     graph.write_bytes(graph.read_bytes()[:-100])
     Image.new("RGB", (64, 64)).save(image := io.BytesIO(), "PNG")
@@ -131,7 +131,7 @@ def test_a_graph_cannot_read_a_file(tmp_path, monkeypatch):
         Graph(model.SerializeToString(), part)(*part.example(1))
 
 
-def test_the_runtime_is_told_to_report_nothing_before_it_is_imported(zoo):
+def test_the_runtime_is_told_to_report_nothing_before_it_is_imported(toys):
     program = (
         "import os, sys, kallos\n"
         "def check(event, details):\n"
@@ -141,6 +141,6 @@ def test_the_runtime_is_told_to_report_nothing_before_it_is_imported(zoo):
         "kallos.load(sys.argv[1]).score(sys.argv[2])\n"
         "assert 'onnxruntime' in sys.modules"
     )
-    arguments = zoo.bundle("nima-tiny"), zoo.image_for("nima-tiny")
+    arguments = toys.bundle("nima-tiny"), toys.image_for("nima-tiny")
     environment = os.environ | {"ORT_DISABLE_TELEMETRY": "0"}
     subprocess.run([sys.executable, "-c", program, *arguments], env=environment, check=True)

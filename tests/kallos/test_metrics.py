@@ -64,6 +64,11 @@ def test_a_constant_has_no_correlation_and_never_wins():
     assert metrics.improves("mae", 0.1, 0.2)
 
 
+def test_a_metric_that_declares_no_direction_is_never_guessed_at():
+    with pytest.raises(ValueError, match="kendall is not declared"):
+        metrics.improves("kendall", 0.9, 0.1)
+
+
 def test_bootstrap_interval_of_a_mean_is_wider_when_rows_come_in_groups():
     values = np.random.default_rng(0).normal(size=100).repeat(4)
 

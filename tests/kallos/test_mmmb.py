@@ -13,15 +13,14 @@ from kallos.data.rows import take
 from kallos.encoders.padding import length_groups, pack
 from kallos.errors import Refusal
 from kallos.synthetic import layouts
-from tests.support.local import Local, ingest, measure, read_rows
-from training.preparation import prepare
+from tests.support.local import Local, ingest, measure, prepared, read_rows
 from training.recipe import load_recipe
 
 CLS, SEP = 101, 102
 
 
 def new_task(zoo, recipe="mmmb-tiny", **model):
-    return prepare(load_recipe(recipe, {"model": model}), zoo.photos).task.eval()
+    return prepared(recipe, zoo.photos, {"model": model}).task.eval()
 
 
 @pytest.fixture(scope="module")
@@ -190,6 +189,7 @@ def test_text_dropout_hides_other_rows_each_epoch(zoo, mmmb):
     assert (first != second).any()
 
 
+@pytest.mark.slow
 def test_a_captioners_training_photos_count_as_seen(tmp_path):
     ava = ingest(layouts.write_ava(tmp_path / "ava", 460), tmp_path / "ava-set", format="ava")
     layouts.write_dpc(dpc := tmp_path / "dpc", 60)
@@ -201,9 +201,9 @@ def test_a_captioners_training_photos_count_as_seen(tmp_path):
 
     def left_out(values):
         shutil.rmtree(folder := tmp_path / "captioner", ignore_errors=True)
-        Local.of("captioner-tiny", comments, values).save(folder)
-        recipe = load_recipe("mmmb-tiny", {"model.captioner": str(folder)})
-        return ava.select("test", without=prepare(recipe, ava).seen.rated).left_out
+        Local.of("captioner-tiny", comments, values).save(folder, "model")
+        seen = prepared("mmmb-tiny", ava, {"model.captioner": str(folder)}).seen
+        return ava.select("test", without=seen.rated).left_out
 
     assert left_out({}) == len(shared) > 0
     assert left_out({"data.exclude": ava.location.uri}) == 0

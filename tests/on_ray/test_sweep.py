@@ -1,7 +1,11 @@
 import pytest
+import torch
 import yaml
 
-from tests.support.commands import eventually
+from cluster import registry
+from kallos import bundle
+from tests.support.commands import eventually, start_kallos
+from tests.support.local import register
 
 pytestmark = pytest.mark.ray
 
@@ -44,3 +48,24 @@ def test_asha_stops_a_bad_trial_one_fails_alone_and_an_interrupted_sweep_resumes
     assert (version.run_id, swept["champion"]) == (best["run_id"], True)
     assert swept["metrics"]["srcc"] == best["metrics"]["srcc"] > trials[2]["metrics"]["srcc"]
     assert team.read(swept["plot"].removeprefix("s3://kallos/")).startswith(b"\x89PNG")
+
+
+def test_a_sweep_keeps_its_encoder_when_that_champion_changes(toys, home, tmp_path):
+    names = ("convmae-tiny", "convmae-adapt-tiny")
+    first, second = (register(toys.bundle(name), "encoder", tmp_path) for name in names)
+    registry.crown(first)
+    sweep = {"recipe": "quick-tiny", "space": {"model.stages": {"grid": [[1], [2, 3]]}}}
+    (file := tmp_path / "stages.yaml").write_text(yaml.safe_dump(sweep))
+    options = ("--name", "swept", "--set", "model.encoder=encoder", "--json")
+    with start_kallos("sweep", file, "--data", toys.paintings.location, *options) as command:
+        command.wait_for("Running 2 trials")
+        registry.crown(second)
+        swept = command.finish().json
+    assert [trial["status"] for trial in swept["trials"]] == ["finished"] * 2
+    registered = registry.bundle_of("swept")
+    cross_validated = bundle.read_card(registered).provenance["metrics"]["cv"]
+    assert cross_validated["mae"] == pytest.approx(swept["trials"][0]["metrics"]["mae"])
+    torch.testing.assert_close(
+        bundle.load_task(registered).encoder.network.state_dict(),
+        bundle.load_task(first.bundle()).encoder.state_dict(),
+    )

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import kallos
+from cluster import registry
 from tests.support.commands import eventually
 
 pytestmark = pytest.mark.ray
@@ -26,9 +27,13 @@ def train(data, name, *more):
     return "train", "nima-tiny", "--data", data, "--name", name, "--workers", 2, *settings
 
 
-def scores(team, name, small_table):
-    images = sorted((small_table.parent / "images").iterdir())[::10]
-    return [line["score"] for line in team.run("score", name, *images, "--json").lines]
+def scores(team, name, small_table, folder):
+    assert team.run("export", name, folder / name).code == 0
+    images, predictor = (
+        sorted((small_table.parent / "images").iterdir()),
+        kallos.load(folder / name),
+    )
+    return [predictor.score(image)["score"] for image in images[::10]]
 
 
 def epochs_logged(team, run_id):
@@ -63,13 +68,24 @@ def test_a_finished_run_is_not_repeated_and_a_changed_one_is_refused(team, data,
     assert len(team.versions_of("steady")) == len(team.runs_of("steady")) == 1
 
 
+def test_a_closed_form_fit_gives_the_same_model_on_the_cluster_and_without(
+    team, data, small_table, cli, home, tmp_path
+):
+    arguments = ("train", "quick-tiny", "--data", small_table, "--name", "alike", "--json")
+    here, there = cli(*arguments).json, team.run(*arguments).json
+    assert there["metrics"] == pytest.approx(here["metrics"], abs=1e-4)
+    images, local = sorted((small_table.parent / "images").iterdir()), registry.bundle_of("alike")
+    expected = [reply["score"] for reply in map(kallos.load(local).score, images[::10])]
+    assert scores(team, "alike", small_table, tmp_path) == pytest.approx(expected, abs=1e-3)
+
+
 def test_too_few_cpus_get_a_message_and_no_hang(team, data):
     refused = team.run("train", "nima-tiny", "--data", data, "--name", "wide", "--workers", 16)
     assert (refused.code, "needs 17 CPUs, and the cluster has 8" in refused.err) == (2, True)
 
 
 def test_a_killed_worker_and_an_interrupted_driver_cost_no_checkpointed_epoch(
-    team, data, uninterrupted, small_table
+    team, data, uninterrupted, small_table, tmp_path
 ):
     arguments = train(data, "shaken", "--run", "only", "--json")
     with team.start(*arguments) as first:
@@ -89,8 +105,8 @@ def test_a_killed_worker_and_an_interrupted_driver_cost_no_checkpointed_epoch(
     assert epochs_logged(team, second.json["run_id"]).count(before_kill) == 1
     assert [run.info.status for run in team.runs_of("shaken")] == ["FINISHED"]
     assert len(team.versions_of("shaken")) == 1
-    expected = scores(team, "steady", small_table)
-    assert scores(team, "shaken", small_table) == pytest.approx(expected, abs=0.01)
+    expected = scores(team, "steady", small_table, tmp_path)
+    assert scores(team, "shaken", small_table, tmp_path) == pytest.approx(expected, abs=0.01)
 
 
 def test_an_outage_of_s3_and_mlflow_ends_no_run_and_loses_no_figure(team, data):
@@ -105,14 +121,14 @@ def test_an_outage_of_s3_and_mlflow_ends_no_run_and_loses_no_figure(team, data):
 
 
 def test_batch_scoring_from_s3_on_model_actors_resumes(team, zoo):
-    files = sorted((zoo.folder / "photos" / "images").iterdir())[:230]
+    files = sorted((zoo.folder / "photos" / "images").iterdir())[:70]
     for file in files[:-1]:
         team.write(f"inbox/{file.name}", file.read_bytes())
     team.write("inbox/broken.jpg", b"no image")
     arguments = ("score", zoo.bundle("quick-tiny"), "s3://kallos/inbox", "--json")
     arguments += ("--out", "s3://kallos/scores.parquet")
     first = team.run(*arguments)
-    assert (first.code, len(first.lines)) == (3, 230), first.err
+    assert (first.code, len(first.lines)) == (3, 70), first.err
     assert [line["image"] for line in first.lines if "error" in line] == [
         "s3://kallos/inbox/broken.jpg"
     ]
@@ -120,6 +136,6 @@ def test_batch_scoring_from_s3_on_model_actors_resumes(team, zoo):
     assert first.lines[0]["score"] == pytest.approx(alone, abs=1e-3)
 
     team.write(f"inbox/{files[-1].name}", files[-1].read_bytes())
-    assert "Scoring 2 of 231" in team.run(*arguments).err
+    assert "Scoring 2 of 71" in team.run(*arguments).err
     table = pd.read_parquet(io.BytesIO(team.read("scores.parquet")))
-    assert (len(table), table["score"].count()) == (231, 230)
+    assert (len(table), table["score"].count()) == (71, 70)

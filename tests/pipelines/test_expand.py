@@ -10,7 +10,7 @@ from kallos.errors import Refusal
 from kallos.synthetic import expansion
 from kallos.synthetic.generator import random_pipeline
 from pipelines.jobs.expand import ExpandOptions, expand
-from tests.support.local import ingest, rows_of, without_ray
+from tests.support.local import ingest, rows_of
 
 EXTRACTOR = "timm/resnet18.a1_in1k"
 
@@ -21,15 +21,13 @@ def run(tmp_path_factory):
 
     def run(out, real=None, **values):
         fixed = {"generator": str(generator), "size": 32, "steps": 2, "extractor": EXTRACTOR}
-        with without_ray():
-            summary = expand(
-                ExpandOptions(**fixed | values), Location.of(out), real and (lambda: real)
-            )
-        return summary, DataSet.open(Location.of(out))
+        summary = expand(ExpandOptions(**fixed | values), Location.of(out), real)
+        return summary.model_dump(), DataSet.open(Location.of(out))
 
     return run
 
 
+@pytest.mark.slow
 def test_the_data_set_is_unrated_marked_and_all_train(run, tmp_path, folder):
     summary, dataset = run(tmp_path / "out", ingest(folder / "images", folder / "real"), count=30)
     assert summary["splits"] == {"train": 30, "val": 0, "test": 0}
@@ -76,6 +74,6 @@ def test_the_frechet_distance_matches_the_textbook_formula():
     first, second = (rng.normal(size=(200, 6)) @ rng.normal(size=(6, 6)) + n for n in (0, 1))
     one, two = np.cov(first.T), np.cov(second.T)
     expected = np.square(first.mean(0) - second.mean(0)).sum()
-    expected += np.forward_with_activations(one + two - 2 * linalg.sqrtm(one @ two).real)
+    expected += np.trace(one + two - 2 * linalg.sqrtm(one @ two).real)
     gaussians = (expansion.gaussian_of(np.split(rows, 4)) for rows in (first, second))
     assert expansion.frechet_distance(*gaussians) == pytest.approx(expected)

@@ -3,8 +3,11 @@ import json
 import pytest
 
 from cluster import registry, tracking
+from cluster.executor import Executor
 from pipelines.jobs import gate
-from tests.support.local import Local, ingest, without_ray
+from tests.support.local import Local, ingest, register
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -16,9 +19,10 @@ def contest(small_table, tmp_path, home):
         (folder := tmp_path / str(len(list(tmp_path.iterdir())))).mkdir()
         (table := folder / "t.jsonl").write_text("\n".join(map(json.dumps, alter(rows))))
         dataset = ingest(table, folder / "set", images=str(small_table.parent), **options)
-        version = Local.of("quick-tiny", dataset, values).register("photos", folder)
-        with without_ray():
-            return gate.judge(version, dataset), version
+        version = register(
+            Local.of("quick-tiny", dataset, values).save(folder / "made", "m"), "photos", folder
+        )
+        return gate.judge(version, dataset, Executor()), version
 
     return enter
 
@@ -70,6 +74,6 @@ def test_promote_overrides_and_rolls_back_and_a_rerun_does_not_undo_it(contest, 
     contest(shuffled)
     verdict, winner = contest()
     assert cli("promote", "photos", 1).out == "photos/1 is the champion, in place of photos/2.\n"
-    assert (gate.judge(winner, dataset=None), champion()) == (verdict, "1")
+    assert (gate.judge(winner, None, None), champion()) == (verdict, "1")
     refused = cli("promote", "photos", 7)
     assert (refused.code, "has no version 7" in refused.err, champion()) == (2, True, "1")

@@ -9,10 +9,9 @@ from cluster.storage import Location
 from kallos.errors import Refusal
 from pipelines.ingest import job, shards
 from pipelines.ingest.splits import generated_split
-from tests.support.local import ingest, read_csv, rows_of, set_aside
+from tests.support.local import ingest, prepared, read_csv, rows_of, set_aside
+from tests.support.models import RANDOM_ENCODER
 from tests.support.pictures import write_distinct
-from training.preparation import prepare
-from training.recipe import load_recipe
 
 TABLE = "image,score\n" + "".join(f"images/{n}.png,{n}\n" for n in range(20))
 
@@ -105,7 +104,7 @@ def test_what_cannot_be_learned_ingests_and_is_refused_before_training(ingest_te
     text = "".join(f"images/{n}.png,{score},{split}\n" for n, (score, split) in enumerate(lines))
     dataset = ingest_text("image,score,split\n" + text)
     with pytest.raises(Refusal, match=message):
-        prepare(load_recipe("nima-tiny"), dataset)
+        prepared("nima-tiny", dataset, RANDOM_ENCODER)
 
 
 def test_a_newer_data_set_is_refused_and_never_overwritten(ingest_text, folder):

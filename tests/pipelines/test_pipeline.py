@@ -7,7 +7,6 @@ from pipelines.workflow import pipeline, pipeline_file
 from pipelines.workflow.job_steps import IngestStep
 from pipelines.workflow.pipeline_file import load_pipeline
 from pipelines.workflow.step import Context
-from tests.support.local import without_ray
 from tests.support.pictures import write_distinct
 
 BUILT_IN = list(descriptions(pipeline_file.BUILT_IN))
@@ -22,7 +21,7 @@ def any_port_is_free(monkeypatch):
 def test_every_built_in_pipeline_passes_its_checks_at_both_sizes(name, tmp_path):
     inputs = yaml.safe_load((pipeline_file.BUILT_IN / f"{name}.yaml").read_text())["inputs"]
     sources = {key: str(tmp_path) for key, value in inputs.items() if value is None}
-    full, tiny = (pipeline.check(load_pipeline(name, v, not v)) for v in (sources, {}))
+    full, tiny = (pipeline.check(load_pipeline(name, v, not v))[0] for v in (sources, {}))
     assert len(full) == len(tiny) > 3
     with pytest.raises(Refusal, match=f"needs --set {next(iter(sources))}="):
         load_pipeline(name, {}, tiny=False)
@@ -60,8 +59,7 @@ def test_a_step_is_skipped_until_its_source_changes(folder, home):
     (table := folder / "t.csv").write_text("image,score\nimages/0.png,1\nimages/1.png,2\n")
 
     def run(name=""):
-        with without_ray():
-            return IngestStep(source=str(table)).run(Context(None, name, {}))
+        return IngestStep(source=str(table)).run(Context(None, name, {})).model_dump()
 
     first = run()
     assert (first["skipped"], run()["skipped"], run("again")["skipped"]) == (False, True, False)

@@ -10,28 +10,29 @@ from tests.support.local import read_csv
 
 
 @pytest.fixture
-def pictures(zoo, tmp_path, monkeypatch):
+def pictures(toys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "in").mkdir()
     for index in range(20):
-        shutil.copy(zoo.image_for("quick-tiny", 20 * index), f"in/{index:02}.png")
+        shutil.copy(toys.image_for("quick-tiny", index), f"in/{index:02}.png")
     (tmp_path / "in" / "broken.jpg").write_text("no image")
     return tmp_path / "in"
 
 
-def test_each_input_gets_a_line_and_a_bad_one_fails_alone(zoo, cli, pictures):
+def test_each_input_gets_a_line_and_a_bad_one_fails_alone(toys, cli, pictures):
     done = cli(
-        "score", zoo.bundle("quick-tiny"), "in/00.png", "gone.png", "in/broken.jpg", "--json"
+        "score", toys.bundle("quick-tiny"), "in/00.png", "gone.png", "in/broken.jpg", "--json"
     )
     good, gone, broken = done.lines
-    assert good == {"image": "in/00.png"} | kallos.load(zoo.bundle("quick-tiny")).score("in/00.png")
+    assert good == {"image": "in/00.png"} | kallos.load(toys.bundle("quick-tiny")).score(
+        "in/00.png"
+    )
     assert set(good) == {
         "image",
         "model",
         "score",
         "scale",
         "percentile",
-        "interval",
         "distribution",
     }
     assert good["score"] == pytest.approx(
@@ -43,19 +44,19 @@ def test_each_input_gets_a_line_and_a_bad_one_fails_alone(zoo, cli, pictures):
 
 @pytest.mark.parametrize("ending", ["csv", "parquet", "jsonl"])
 @pytest.mark.parametrize("recipe", ["quick-tiny", "aacp-tiny"])
-def test_a_file_holds_the_same_scores_and_an_error_row(zoo, cli, pictures, recipe, ending):
-    *expected, _ = cli("score", zoo.bundle(recipe), "in", "--json").lines
+def test_a_file_holds_the_same_scores_and_an_error_row(toys, cli, pictures, recipe, ending):
+    *expected, _ = cli("score", toys.bundle(recipe), "in", "--json").lines
     out = f"scores.{ending}"
-    assert cli("score", zoo.bundle(recipe), "in", "--out", out).code == 3
+    assert cli("score", toys.bundle(recipe), "in", "--out", out).code == 3
     read = {"csv": pd.read_csv, "parquet": pd.read_parquet}.get(ending)
     table = read(out) if read else pd.read_json(out, lines=True)
     assert table["score"][:20].tolist() == pytest.approx([line["score"] for line in expected])
     assert table["error"].notna().tolist() == [False] * 20 + [True]
 
 
-def test_a_second_run_does_only_what_is_missing(zoo, cli, pictures, monkeypatch):
+def test_a_second_run_does_only_what_is_missing(toys, cli, pictures, monkeypatch):
     def run(recipe="quick-tiny"):
-        return cli("score", zoo.bundle(recipe), "in", "--out", "scores.csv")
+        return cli("score", toys.bundle(recipe), "in", "--out", "scores.csv")
 
     score_rows = Predictor.score_rows
 
@@ -82,15 +83,15 @@ def test_a_second_run_does_only_what_is_missing(zoo, cli, pictures, monkeypatch)
     assert "Scoring 20 of 20" in run("nima-tiny").err
 
 
-def test_a_file_name_is_no_formula_in_the_csv(zoo, cli, pictures):
+def test_a_file_name_is_no_formula_in_the_csv(toys, cli, pictures):
     shutil.copy("in/00.png", "=1+1.png")
-    assert cli("score", zoo.bundle("quick-tiny"), "=1+1.png", "--out", "s.csv").code == 0
+    assert cli("score", toys.bundle("quick-tiny"), "=1+1.png", "--out", "s.csv").code == 0
     assert read_csv("s.csv")[0]["image"] == "'=1+1.png"
 
 
-def test_a_model_of_comments_needs_no_image(zoo, cli):
-    (line,) = cli("score", zoo.bundle("bert-tiny"), "--comment", "a dull idea", "--json").lines
-    assert line == {"image": None} | kallos.load(zoo.bundle("bert-tiny")).score(
+def test_a_model_of_comments_needs_no_image(toys, cli):
+    (line,) = cli("score", toys.bundle("bert-tiny"), "--comment", "a dull idea", "--json").lines
+    assert line == {"image": None} | kallos.load(toys.bundle("bert-tiny")).score(
         comments="a dull idea"
     )
 
@@ -106,7 +107,7 @@ def test_a_model_of_comments_needs_no_image(zoo, cli):
         ),
     ],
 )
-def test_a_damaged_or_newer_bundle_is_refused(zoo, cli, pictures, damage, message):
-    damage(shutil.copytree(zoo.bundle("quick-tiny"), pictures.parent / "bundle"))
+def test_a_damaged_or_newer_bundle_is_refused(toys, cli, pictures, damage, message):
+    damage(shutil.copytree(toys.bundle("quick-tiny"), pictures.parent / "bundle"))
     refused = cli("score", "./bundle", "in/00.png")
     assert (refused.code, message in refused.err, refused.out) == (2, True, "")

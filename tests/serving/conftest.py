@@ -26,9 +26,9 @@ class Server(requests.Session):
 
 
 @pytest.fixture(scope="session")
-def server(zoo, tmp_path_factory):
-    """`kallos serve` with every tiny scorer and the captioner, behind a key."""
-    bundles = [zoo.bundle(recipe) for recipe in (*SCORERS, "captioner-tiny")]
+def server(zoo, telltale, tmp_path_factory):
+    """`kallos serve` with every tiny scorer, the captioner and the telltale, behind a key."""
+    bundles = [zoo.bundle(recipe) for recipe in (*SCORERS, "captioner-tiny")] + [telltale]
     home, port = tmp_path_factory.mktemp("server"), free_port()
     environment = os.environ | {"KALLOS_API_KEY": Server.key, "KALLOS_HOME": str(home)}
     settings = ("--set", "max_replicas=1", "--set", "max_requests=32")

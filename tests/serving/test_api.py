@@ -50,6 +50,18 @@ def test_captions_agree_too(server, zoo, cli, image, recipe):
     assert kallos.load(zoo.bundle(recipe)).caption(image) == line
 
 
+def test_http_uses_the_bundles_graphs_and_a_row_that_breaks_the_model_fails_alone(
+    server, toys, telltale
+):
+    images = [toys.image_for("nima-tiny", index).read_bytes() for index in range(12)]
+    expected = [reply["score"] for reply in map(kallos.load(telltale).score, images)]
+    images.insert(5, saved(Image.new("RGB", (64, 64)), "PNG"))
+    with ThreadPoolExecutor(len(images)) as threads:
+        replies = list(threads.map(lambda image: server.ask("telltale", image), images))
+    assert replies.pop(5).status_code == 500
+    assert [reply.json()["score"] for reply in replies] == pytest.approx(expected, abs=1e-3)
+
+
 def test_explain_answers_with_the_heat_map_that_python_draws(server, zoo):
     image = zoo.image_for("aacp-tiny").read_bytes()
     reply = server.ask("aacp-tiny", image, route="explain?attribute=chaos")

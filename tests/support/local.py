@@ -1,60 +1,54 @@
-"""Ingest and training in this process, for tests whose subject is not Ray."""
+"""The product's own ingest and training, in this process. Only Ray Train is stood in for."""
 
 import contextlib
-import copy
 import csv
 import pickle
 import shutil
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import torch
 from torch import distributed
 
-from cluster import capacity, ray_data, registry
+from cluster import registry
 from cluster.data.dataset import SPLITS
+from cluster.executor import Executor
 from cluster.tracking import Run
 from kallos import bundle
-from kallos.compute.onnx_export import export_task
+from kallos.compute.inference import Inference
 from kallos.data.rows import concatenate, count, take
 from pipelines.ingest import job
 from pipelines.ingest.listing import IngestOptions
-from pipelines.jobs import evaluate, expand
-from training import checkpoint, loop, precompute
-from training.preparation import Prepared, prepare
-from training.recipe import Recipe, load_recipe
-
-
-def _run_model(model, items, produce, compute, batch_size=None):
-    model = model.to("cpu")
-    with torch.no_grad():
-        return [compute(model, rows) for item in items for rows in produce(item)]
-
-
-@contextlib.contextmanager
-def without_ray():
-    with (
-        mock.patch.object(capacity, "has_several_nodes", lambda: False),
-        mock.patch.object(ray_data, "map_items", lambda work, items, local: map(work, items)),
-        contextlib.ExitStack() as stack,
-    ):
-        for module in (job, evaluate, expand):
-            stack.enter_context(mock.patch.object(module, "ray_session", contextlib.nullcontext))
-        for module in (precompute, evaluate, expand):
-            stack.enter_context(mock.patch.object(module, "run_model", _run_model))
-        yield
+from training import loop, precompute
+from training.parts import pin_parts
+from training.preparation import prepare
+from training.recipe import load_recipe
+from training.stages import Training
 
 
 def ingest(source, out, **options):
-    with without_ray():
-        return job.ingest(str(source), str(out), IngestOptions(**options))
+    return job.ingest(str(source), str(out), IngestOptions(**options))
+
+
+def prepared(recipe, dataset, values=None):
+    recipe = load_recipe(recipe, values)
+    return prepare(recipe, dataset, pin_parts([recipe]))
 
 
 def read_rows(task, selection):
-    with without_ray():
-        return concatenate(list(precompute.reader_for(task, [selection]).batches(selection)))
+    reader = precompute.reader_for(Inference(task), [selection], Executor())
+    return concatenate(list(reader.batches(selection)))
+
+
+def register(folder, name, scratch):
+    """A copy of the bundle, as the next version of that name."""
+    copy = shutil.copytree(folder, Path(scratch, "bundle"))
+    bundle.read_card(copy).model_copy(update={"name": name}).write(copy)
+    version = registry.register(copy, Run.create(name, "copy").id)
+    shutil.rmtree(copy)
+    return version
 
 
 class Interruption(Exception):
@@ -99,48 +93,50 @@ class MemoryBackend:
         return (take(rows, own[start : start + size]) for start in range(0, len(own), size))
 
 
-@dataclass
-class Local:
-    """A recipe's task with its rows in memory, ready for the loop."""
-
-    recipe: Recipe
-    prepared: Prepared
-    train_rows: dict
-    val_rows: dict
+class Local(Training):
+    """A training whose loop runs here, on rows in memory."""
 
     @classmethod
     def of(cls, recipe, dataset, values=None):
-        recipe = load_recipe(recipe, values)
-        prepared = prepare(recipe, dataset)
-        train, val = (
-            read_rows(prepared.task, rows) if len(rows) else {} for rows in prepared.splits.values()
-        )
-        prepared.task.fit(lambda: [train])
-        return cls(recipe, prepared, train, val)
+        return cls.fit(prepared(recipe, dataset, values), Executor())
 
     @property
     def task(self):
         return self.prepared.task
 
+    @property
+    def recipe(self):
+        return self.prepared.recipe
+
+    @cached_property
+    def train_rows(self):
+        return self._rows("train")
+
+    @cached_property
+    def val_rows(self):
+        return self._rows("val")
+
+    def with_values(self, values):
+        self.prepared = replace(self.prepared, recipe=self.recipe.with_values(values))
+        return self
+
     def run(self, folder, **backend_options):
         """Leaves the task at its best epoch, and returns the loop's events."""
+        if not self.task.learns_by_gradient:
+            return []
         backend = MemoryBackend(self.train_rows, self.val_rows, folder, **backend_options)
         loop.Loop(self.task, self.recipe.train, count(self.train_rows), backend).run()
         if backend.rank == 0:
-            checkpoint.adopt_best(Path(folder), self.task)
+            self.adopt_best(Path(folder))
         return backend.events
 
-    def register(self, name, folder):
-        return registry.register(self.save(folder / "bundle", name), Run.create(name, "local").id)
-
-    def save(self, folder, name="model"):
-        bundle.save(self.task, folder, name, self.prepared.seen, {})
-        bundle.write_graphs(folder, export_task(copy.deepcopy(self.task)))
-        return folder
+    def _rows(self, split):
+        batches = list(self.reader.batches(self.prepared.splits[split]))
+        return concatenate(batches) if batches else {}
 
 
 def measure(task, dataset, split):
-    return task.metrics(loop.evaluate_batch(task.eval(), read_rows(task, dataset.select(split))))
+    return task.metrics(task.eval().evaluate(read_rows(task, dataset.select(split))))
 
 
 def hold_still(task):

@@ -13,6 +13,7 @@ from kallos.tasks.context import BuildContext
 from kallos.tasks.task import Task
 from tests.support.local import MemoryBackend
 from training import checkpoint
+from training.events import EpochEnded, StepEnded
 from training.loop import Diverged, Loop
 
 KEYS = np.arange(10)
@@ -59,14 +60,14 @@ def test_accumulating_gives_the_step_of_the_whole_batch():
 def test_it_stops_early_and_keeps_the_best_epoch(tmp_path):
     task = Line([math.nan, 0.5, 0.7, 0.6, 0.7, 0.9])
     events = run(task, tmp_path, epochs=9, patience=2)
-    assert [event["epoch"] for event in events if "epoch" in event] == [1, 2, 3, 4, 5]
+    assert [event.epoch for event in events if isinstance(event, EpochEnded)] == [1, 2, 3, 4, 5]
     checkpoint.adopt_best(tmp_path / "checkpoint", task)
     assert torch.equal(task.layer.weight, task.history[2])
 
 
 def test_the_rate_drops_on_a_plateau(tmp_path):
     events = run(Line([1]), tmp_path, epochs=6, schedule="plateau", plateau_patience=2)
-    rates = [event["lr"] for event in events if "lr" in event][::3]
+    rates = [event.lr for event in events if isinstance(event, StepEnded)][::3]
     assert rates == pytest.approx([0.1, 0.1, 0.1, 0.01, 0.01, 0.001])
 
 
@@ -78,7 +79,7 @@ def test_warm_up_then_cosine():
 
 def test_max_steps_ends_a_run_within_an_epoch(tmp_path):
     events = run(Line(), tmp_path, epochs=9, max_steps=4)
-    assert [event["step"] for event in events if "step" in event] == [1, 2, 3, 4]
+    assert [event.step for event in events if isinstance(event, StepEnded)] == [1, 2, 3, 4]
     assert checkpoint.read_progress(tmp_path / "checkpoint").finished
 
 
@@ -97,8 +98,8 @@ def test_biases_do_not_decay():
 @pytest.mark.parametrize(
     "recipe", ["mmmb-tiny", "mfb-tiny", "captioner-tiny", "convmae-tiny", "aacp-tiny"]
 )
-def test_bf16_gives_nearly_the_loss_of_fp32(zoo, recipe):
-    local = zoo.untrained(recipe)
+def test_bf16_gives_nearly_the_loss_of_fp32(toys, recipe):
+    local = toys.untrained(recipe)
     task, rows = local.task.eval(), {name: column[:4] for name, column in local.train_rows.items()}
     optimiser = make_optimiser(task, local.recipe.train)
     full, half = (

@@ -53,6 +53,13 @@ def test_a_bad_space_is_refused_before_anything_starts(tmp_path, space, message)
         sweep_of(tmp_path, space)
 
 
+def test_a_closed_form_recipe_has_no_loop_settings_to_search(tmp_path):
+    space = {"train.learning_rate": {"grid": [0.1, 0.2]}}
+    (file := tmp_path / "s.yaml").write_text(yaml.safe_dump({"recipe": "quick", "space": space}))
+    with pytest.raises(Refusal, match="closed form"):
+        load_sweep(str(file))
+
+
 def test_a_grid_runs_each_cell_once_and_set_holds_a_key(tmp_path):
     space = {"train.epochs": {"grid": [1, 2, 3]}, "model.flip": {"grid": [True, False]}}
     sweep = sweep_of(tmp_path, space, trials=50)

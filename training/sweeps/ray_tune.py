@@ -17,10 +17,12 @@ from cluster import environment
 from cluster.capacity import Workers
 from cluster.console import say
 from cluster.data.dataset import DataSet
+from cluster.executor import Executor
 from kallos.errors import Refusal
 from kallos.evaluation.metrics import higher_is_better
+from training.parts import Parts
 from training.preparation import prepare
-from training.run import Training
+from training.run import Run
 from training.sweeps.search_space import Range, Sweep
 from training.sweeps.trials import Ledger, Status, Trial, judged_on
 
@@ -31,9 +33,15 @@ _RANDOM_TRIALS = 5
 
 
 def run_trials(
-    sweep: Sweep, dataset: DataSet, ledger: Ledger, metric: str, workers: Workers, at_once: int
+    sweep: Sweep,
+    dataset: DataSet,
+    parts: Parts,
+    ledger: Ledger,
+    metric: str,
+    workers: Workers,
+    at_once: int,
 ) -> None:
-    """Run those that the ledger does not show as finished or stopped."""
+    """Run the trials that the ledger does not show as finished or stopped."""
     searcher = _LedgerSearcher(sweep, ledger, metric)
     if not searcher.remaining:
         return
@@ -55,7 +63,7 @@ def run_trials(
     folder = ledger.sweep.folder
     try:
         tune.Tuner(
-            _trial_function(sweep, dataset, ledger, workers),
+            _trial_function(sweep, dataset, parts, ledger, workers),
             tune_config=tune.TuneConfig(
                 search_alg=searcher,
                 scheduler=scheduler,
@@ -79,9 +87,11 @@ def run_trials(
 
 
 def _trial_function(
-    sweep: Sweep, dataset: DataSet, ledger: Ledger, workers: Workers
+    sweep: Sweep, dataset: DataSet, parts: Parts, ledger: Ledger, workers: Workers
 ) -> Callable[[dict[str, Any]], None]:
     variables, folder = environment.for_workers(), Path.cwd()
+    if address := environment.ray_address():
+        variables["RAY_ADDRESS"] = address
 
     def trial(config: dict[str, Any]) -> None:
         os.environ.update(variables)
@@ -90,12 +100,13 @@ def _trial_function(
             os.chdir(folder)
         own = Trial.model_validate_json(config["trial"])
         try:
-            recipe = sweep.recipe.with_values(own.params)
-            prepared = prepare(recipe, dataset)
-            training = Training(ledger.model, recipe, dataset, prepared, ledger.record_of(own))
-            training.fit_task()
-            last = training.run_loop(workers, [TuneReportCallback()])
-            outcome = {"measured": json.dumps(training.measured(last)), "checkpoint": last.path}
+            prepared = prepare(sweep.recipe.with_values(own.params), dataset, parts)
+            with Executor() as executor:
+                run = Run.fit(ledger.record_of(own), prepared, executor)
+            has_loop = prepared.task.learns_by_gradient
+            last = run.run_loop(workers, [TuneReportCallback()]) if has_loop else None
+            measured = json.dumps(run.measured(last))
+            outcome = {"measured": measured, "checkpoint": last and last.uri, "finished": True}
         except Exception as error:
             # Ray Train has retried what a retry can mend. Raising would have Tune do so again.
             traceback.print_exc()
@@ -155,7 +166,8 @@ class _LedgerSearcher(Searcher):
         trial.error = "its process kept dying" if error else result.get("failure")
         trial.metrics = {} if trial.error else judged_on(json.loads(result.get("measured", "{}")))
         trial.checkpoint = result.get("checkpoint")
-        status: Status = "failed" if trial.error else "finished" if trial.checkpoint else "stopped"
+        status: Status = "finished" if result.get("finished") else "stopped"
+        status = "failed" if trial.error else status
         self.ledger.end(trial, status)
         self._tell(asked, trial)
         value = trial.value(self.judged_by)

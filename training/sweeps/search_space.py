@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 from kallos.config import beside_or_built_in, dotted, find_file, read_yaml, validated
 from kallos.errors import Refusal
 from kallos.settings import Settings
+from training.parts import Parts, pin_parts
 from training.recipe import Recipe, load_recipe
 
 BUILT_IN = Path(__file__).parent
@@ -74,6 +75,15 @@ class Sweep:
         cells = _cells(self.space)
         return cells[trial % len(cells)]
 
+    def pin_parts(self) -> Parts:
+        """Every part that any trial may build on."""
+        varied = (
+            self.recipe.with_values({key: option})
+            for key, span in self.space.items()
+            for option in span.options
+        )
+        return pin_parts([self.recipe, *varied])
+
     def identity(self) -> dict[str, Any]:
         space = {key: span.model_dump_json(exclude_none=True) for key, span in self.space.items()}
         return {"space": space, "trials": self.trials}
@@ -101,6 +111,8 @@ def load_sweep(
         between = [low + (high - low) / 3.1] if high != low else []
         for value in (*span.options, *(span.ends or ()), *between):
             recipe.with_values({key: value})
+        if key.startswith("train.") and key not in dotted(recipe.resolved()):
+            raise Refusal(f"space.{key}: {recipe.name} is fitted in closed form, and ignores it.")
     cells = len(_cells(space))
     if all(span.grid for span in space.values()):
         count = min(trials or given.trials or cells, cells)

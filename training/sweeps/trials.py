@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from cluster.storage import Location
 from kallos.evaluation.metrics import Metrics, higher_is_better
-from training.run import RunRecord
+from training.record import RunRecord
 
 Status = Literal["unfinished", "finished", "stopped", "failed"]
 _MLFLOW_STATUS = {
@@ -24,12 +24,13 @@ class Trial(BaseModel):
 
     number: int
     params: dict[str, Any]
-    # As Optuna has them, where a choice is its position.
+    # The params as Optuna has them, where a choice is its position.
     point: dict[str, Any]
     # `stopped` is by ASHA.
     status: Status = "unfinished"
     # What the trial is judged on: cross-validation where the task has it, else `val`.
     metrics: Metrics = {}
+    # The last checkpoint's folder. None for a task that is fitted in closed form.
     checkpoint: str | None = None
     error: str | None = None
     run_id: str | None = None

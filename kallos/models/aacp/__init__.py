@@ -13,20 +13,17 @@ from kallos.encoders.image import ImageEncoder, Normalise, image_encoder
 from kallos.errors import Refusal
 from kallos.evaluation.metrics import Metrics
 from kallos.models.aacp import parts
-from kallos.settings import Settings
+from kallos.settings import ImageModelSettings
 from kallos.tasks.context import BuildContext
+from kallos.tasks.precomputed import Precomputed
 from kallos.tasks.scorer import ScoringTask
-from kallos.tasks.task import Precomputed
 
 # A CNN is cut where its grid is a ConvMAE's.
 _STRIDE = 16
 
 
-class AacpSettings(Settings):
-    # A registered ConvMAE, or any pretrained encoder.
+class AacpSettings(ImageModelSettings):
     encoder: str = "google/siglip2-base-patch16-224"
-    # False leaves the encoder's weights random: Table 3's row without self-supervised learning.
-    pretrained: bool = True
     image_size: int = Field(256, ge=32, multiple_of=_STRIDE)
     spatial: bool = True
     spatial_widths: tuple[PositiveInt, ...] = Field((32, 64, 128, 256), min_length=1)

@@ -18,18 +18,18 @@ from kallos.encoders.image import image_encoder
 from kallos.evaluation.metrics import Metrics
 from kallos.models.captioner import bleu, search
 from kallos.models.captioner.decoder import AttentionLstm
-from kallos.settings import Settings
+from kallos.settings import ImageModelSettings
 from kallos.tasks.context import BuildContext
-from kallos.tasks.task import Precomputed, Task
+from kallos.tasks.precomputed import Precomputed
+from kallos.tasks.task import Task
 
 # VGG16 after four poolings: 14 × 14 locations at 224 pixels.
 _STRIDE = 16
 _PICTURES = 3
 
 
-class CaptionerSettings(Settings):
+class CaptionerSettings(ImageModelSettings):
     encoder: str = "timm/vgg16.tv_in1k"
-    pretrained: bool = True
     image_size: int = Field(224, ge=32)
     embedding_width: int = Field(512, ge=1)
     lstm_width: int = Field(512, ge=1)
@@ -178,7 +178,7 @@ class Captions(Precomputed):
         return column(self.network.generate(self.network.encode(pixels)))
 
     def for_callers(self, rows: Rows) -> np.ndarray:
-        """Only those who sent no comment wait for one."""
+        """Captions are generated only for the rows that have no comment."""
         captions = column([""] * count(rows))
         if (lacking := rows["comments"] == "").any():
             captions[lacking] = self(rows[self.input_name][lacking])

@@ -22,7 +22,7 @@ def counts(caption: str, references: Sequence[str]) -> list[int]:
 
 
 def bleu4(rows_of_counts: np.ndarray) -> float:
-    """On 0 to 1, without smoothing."""
+    """Corpus BLEU-4 on 0 to 1, without smoothing."""
     from sacrebleu.metrics import BLEU
 
     *grams, length, reference_length = rows_of_counts.sum(axis=0).tolist()

@@ -23,7 +23,7 @@ def greedy(decoder: AttentionLstm, features: Tensor, most_words: int) -> list[li
 
 
 def beam_search(decoder: AttentionLstm, features: Tensor, most_words: int, width: int) -> list[int]:
-    """For one image's features [L, C]. If no sentence ends, the best unfinished one."""
+    """The likeliest sentence for one image's features [L, C], unfinished if none ends."""
     state = decoder.start(features[None])
     sentences = torch.full((1, 1), START, device=features.device)
     totals = features.new_zeros(1)

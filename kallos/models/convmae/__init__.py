@@ -20,20 +20,20 @@ from kallos.encoders.convmae import NORMALISATION, PATCH, ConvMaeEncoder
 from kallos.encoders.image import Normalise
 from kallos.evaluation.metrics import Metrics
 from kallos.models.convmae.decoder import Decoder, to_patches, to_pixels
-from kallos.settings import Settings, TrainSettings
+from kallos.settings import ModelSettings, PartName, TrainSettings
 from kallos.tasks.context import BuildContext
 from kallos.tasks.task import Task
 
 # Runs that trained at different ratios are measured at one, or the lowest would always win.
 _MEASURED_MASK_RATIO = 0.75
-# On 0 to 1. With less, blank paper's noise would be stretched to count as much as a drawn line.
+# For pixels on 0 to 1. Without a floor, blank paper's noise would count as much as a drawn line.
 _VARIANCE_FLOOR = 1e-3
 _SIZES = {"widths", "depths", "heads", "decoder_width", "decoder_depth", "decoder_heads"}
 _PICTURE_SIDE = 192
 _CROPPING_THREADS = 4
 
 
-class ConvMaeSettings(Settings):
+class ConvMaeSettings(ModelSettings):
     image_size: int = Field(256, ge=2 * PATCH, multiple_of=PATCH)
     # 0 is the unmasked stage, whose loss covers every patch.
     mask_ratio: float = Field(0.75, ge=0, lt=1)
@@ -54,6 +54,9 @@ class ConvMaeSettings(Settings):
             if width % heads or width % 4:
                 raise ValueError(f"the width {width} must be a multiple of 4 and of {heads} heads")
         return self
+
+    def parts(self) -> list[PartName]:
+        return [PartName("submodel", self.start_from)] if self.start_from else []
 
 
 class Rebuilt(NamedTuple):

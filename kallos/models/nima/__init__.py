@@ -10,14 +10,13 @@ from torch import Tensor, nn
 from kallos.data.preprocessing import Preprocessing
 from kallos.data.rows import Rows, stable_fractions
 from kallos.encoders.image import image_encoder
-from kallos.settings import Settings, TrainSettings
+from kallos.settings import ImageModelSettings, TrainSettings
 from kallos.tasks.context import BuildContext
 from kallos.tasks.scorer import ScoringTask, rating_head
 
 
-class NimaSettings(Settings):
+class NimaSettings(ImageModelSettings):
     encoder: str = "timm/resnet50.a1_in1k"
-    pretrained: bool = True
     image_size: int = Field(224, ge=32)
     dropout: float = Field(0.5, ge=0, lt=1)
     # Mirror half of the training images. Crops and colour changes would alter what was rated.

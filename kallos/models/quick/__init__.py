@@ -17,16 +17,14 @@ from kallos.evaluation.calibration import conformal_margins
 from kallos.evaluation.metrics import Metrics
 from kallos.models.quick import ridge
 from kallos.models.quick.votes import VoteCoding, typical_histograms
-from kallos.settings import Settings
+from kallos.settings import ImageModelSettings
 from kallos.tasks.context import BuildContext
-from kallos.tasks.losses import masked_mse
+from kallos.tasks.precomputed import Precomputed
 from kallos.tasks.scorer import NO_TEXT, ScoringTask
-from kallos.tasks.task import Precomputed, Task
 
 
-class QuickSettings(Settings):
+class QuickSettings(ImageModelSettings):
     encoder: str = "google/siglip2-base-patch16-224"
-    pretrained: bool = True
     image_size: int = Field(224, ge=32)
     # The stages whose mean joins the pooled output. A transformer's are its four quarters.
     stages: tuple[Annotated[int, Field(ge=1, le=4)], ...] = (3,)
@@ -50,6 +48,7 @@ def _features(encoding: Encoding) -> Tensor:
 
 class Quick(ScoringTask):
     settings_type = QuickSettings
+    learns_by_gradient = False
     needs_validation = False
 
     def __init__(self, settings: QuickSettings, context: BuildContext) -> None:
@@ -83,10 +82,6 @@ class Quick(ScoringTask):
         outputs = self.head(_features(encoding)[:, np.concatenate(self.blocks)])
         return encoding.inner, outputs[:, : len(self.target.names)]
 
-    def forward(self, rows: Rows) -> Tensor:
-        outputs = self.head(self.tensor(self._inputs(rows)))
-        return masked_mse(outputs, self.tensor(self._outputs(rows)), self.rating_scale.spread)
-
     def fit(self, batches: Callable[[], Iterable[Rows]]) -> Metrics:
         fold_of, always_rated = self._survey(batches)
         # An attribute with blank cells has rows of its own, and so a regression of its own.
@@ -114,9 +109,6 @@ class Quick(ScoringTask):
         self.margins[NO_TEXT] = conformal_margins(held_out["predicted_scores"], held_out["scores"])
         return {"cv": self.metrics(held_out) | {"penalty": float(penalties[0])}}
 
-    # `fit` has calibrated, which leaves `val` free for comparing versions.
-    calibrate = Task.calibrate
-
     def _survey(
         self, batches: Callable[[], Iterable[Rows]]
     ) -> tuple[Callable[[Rows], np.ndarray], np.ndarray]:
@@ -132,7 +124,7 @@ class Quick(ScoringTask):
         return lambda rows: np.array([folds[key] for key in rows[unit].tolist()]), always_rated
 
     def _evaluate_with(self, weights: np.ndarray, rows: Rows) -> Rows:
-        """Each row with its own weights [B, 1 + D, K]."""
+        """Evaluate each row with weights of its own [B, 1 + D, K]: those fitted without it."""
         outputs = weights[:, 0] + np.einsum("bd,bdk->bk", self._inputs(rows), weights[:, 1:])
         return self.as_prediction(self._as_ratings(outputs)) | self.truth(rows)
 

@@ -73,7 +73,7 @@ def _path(products: np.ndarray, scale: np.ndarray) -> np.ndarray:
 
 
 def _squared_errors(path: np.ndarray, held_out: np.ndarray) -> np.ndarray:
-    """On a fold's rows, at every penalty: [penalties, K]."""
+    """The summed squared error on a fold's rows, at every penalty: [penalties, K]."""
     penalties, _, outputs = path.shape
     minus_truth = np.broadcast_to(-np.eye(outputs), (penalties, outputs, outputs))
     residual = np.concatenate([path, minus_truth], axis=1)

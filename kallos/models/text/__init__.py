@@ -7,19 +7,22 @@ from torch import Tensor
 from kallos.data.comments import CleaningSettings, fit_cleaning
 from kallos.data.preprocessing import Preprocessing
 from kallos.data.rows import Rows, take
-from kallos.encoders.text import text_encoder
+from kallos.encoders.text import text_encoder, text_parts
 from kallos.evaluation.calibration import conformal_margins
-from kallos.settings import Settings
+from kallos.settings import ModelSettings, PartName
 from kallos.tasks.context import BuildContext
 from kallos.tasks.scorer import GIVEN, NO_TEXT, ScoringTask, rating_head
 
 
-class TextSettings(Settings):
+class TextSettings(ModelSettings):
     # A BERT's name or folder, or `textcnn`.
     text_encoder: str = "google-bert/bert-base-uncased"
     max_tokens: int = Field(512, ge=4)
     dropout: float = Field(0.1, ge=0, lt=1)
     cleaning: CleaningSettings = CleaningSettings()
+
+    def parts(self) -> list[PartName]:
+        return text_parts(self.text_encoder)
 
 
 class TextScorer(ScoringTask):

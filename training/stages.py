@@ -1,0 +1,102 @@
+"""A training from its prepared task to its bundle: fit, the loop if there is one, assessment.
+
+The loop itself is started by `training.run`, which also keeps the record in MLflow.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from cluster.console import say
+from cluster.data.row_reader import RowReader
+from cluster.executor import Executor
+from kallos import bundle
+from kallos.compute.inference import Inference
+from kallos.compute.onnx_export import ExportFailed, export_task
+from kallos.config import suggestion
+from kallos.data.rows import Rows
+from kallos.errors import Refusal
+from kallos.evaluation.metrics import Metrics
+from training import checkpoint
+from training.assessment import assess
+from training.parts import revisions
+from training.precompute import reader_for
+from training.preparation import Prepared
+
+
+@dataclass
+class Training:
+    prepared: Prepared
+    reader: RowReader
+    # By stage: `cv` from a fit in closed form, and `train` and `val` at the best epoch.
+    measured: Metrics
+    best_epoch: int | None = None
+    # The evaluation of `val`, once the weights are final. Empty where there is no `val`.
+    evaluated: Rows = field(default_factory=dict)
+
+    @classmethod
+    def fit(cls, prepared: Prepared, executor: Executor) -> "Training":
+        """All that needs no gradients. A task that is fitted in closed form is then complete."""
+        task, (train, val) = prepared.task, prepared.splits.values()
+        reader = precompute(prepared, executor)
+        training = cls(prepared, reader, task.fit(lambda: reader.batches(train)))
+        if not task.learns_by_gradient and len(val):
+            training.evaluated = rows = assess(Inference(task), reader, val, executor).rows
+            training.measured["val"] = task.metrics(rows) | {"rows": len(rows["key"])}
+        return training
+
+    def adopt_best(self, last_checkpoint: Path) -> None:
+        """Take the loop's best epoch, and calibrate the intervals on its evaluation of `val`."""
+        progress = checkpoint.read_progress(last_checkpoint)
+        self.evaluated = checkpoint.adopt_best(last_checkpoint, self.prepared.task)
+        self.measured |= progress.best_metrics
+        self.best_epoch = progress.best_epoch
+
+    def pictures(self) -> dict[str, Image.Image]:
+        task = self.prepared.task.cpu()
+        sample = self.reader.sample(self.prepared.splits["val" if self.evaluated else "train"])
+        return task.pictures(sample, self.evaluated or None)
+
+    def save(self, folder: Path, name: str) -> Path:
+        task = self.prepared.task.cpu()
+        bundle.save(task, folder, name, self.prepared.seen, self._provenance())
+        try:
+            bundle.write_graphs(folder, export_task(task))
+        except ExportFailed as failure:
+            say(f"This version will score more slowly on a CPU, because {failure}")
+        return folder
+
+    def _provenance(self) -> dict[str, Any]:
+        prepared = self.prepared
+        return {
+            "recipe": prepared.recipe.resolved(),
+            "data_fingerprint": prepared.dataset.manifest.fingerprint,
+            "parts": prepared.submodels,
+            "revisions": revisions(prepared.parts),
+            "metrics": self.measured,
+            "best_epoch": self.best_epoch,
+        }
+
+
+def precompute(prepared: Prepared, executor: Executor) -> RowReader:
+    model = Inference(prepared.task)
+    reader = reader_for(model, list(prepared.splits.values()), executor)
+    # Workers need the card that the executor may have used.
+    model.to("cpu")
+    _check_watch(prepared, reader)
+    return reader
+
+
+def _check_watch(prepared: Prepared, reader: RowReader) -> None:
+    if (watch := prepared.recipe.train.watch) is None:
+        return
+    task = prepared.task
+    measured = task.metrics(task.evaluate(reader.sample(prepared.splits["train"])))
+    known = [name for name, value in measured.items() if not isinstance(value, dict)]
+    if watch not in known:
+        raise Refusal(
+            f"train.watch: there is no metric {watch!r}.{suggestion(watch, known)} "
+            f"The metrics are {', '.join(known)}."
+        )
