@@ -9,12 +9,14 @@ import math
 import os
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 from PIL import Image
 
 from cluster import environment
+from cluster.relocation import follow_storage
 from cluster.storage import S3_RETRIES
 from kallos.errors import Refusal
 from kallos.evaluation.metrics import Metrics, flatten
@@ -53,7 +55,10 @@ def _client(uri: str) -> MlflowClient:
         os.environ.pop("MLFLOW_TRACKING_URI", None)
     # Two commands must not create the embedded store's tables at once.
     with FileLock(environment.home() / "mlflow.lock"):
-        return mlflow.MlflowClient(uri, uri)
+        opened = mlflow.MlflowClient(uri, uri)
+        if not was_set and (storage := environment.storage()).is_local:
+            follow_storage(Path(uri.removeprefix("sqlite:///")), Path(storage.path))
+        return opened
 
 
 class Run:
