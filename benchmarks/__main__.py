@@ -21,7 +21,7 @@ def main() -> None:
 def _run_cases(scratch: Path) -> None:
     import torch
 
-    from benchmarks import learning, scaling, scoring
+    from benchmarks import learning, retraining, scaling, scoring
     from benchmarks.materials import Materials
 
     speed = {
@@ -33,7 +33,12 @@ def _run_cases(scratch: Path) -> None:
         "quick": learning.quick_from_a_table,
         "aacp": learning.aacp_epochs,
     }
-    cases = speed | {"rows": scaling.ten_times_the_rows, "requests": scaling.many_requests}
+    cases = speed | {
+        "rows": scaling.ten_times_the_rows,
+        "requests": scaling.many_requests,
+        "copies": retraining.recognising_copies,
+        "coverage": retraining.coverage,
+    }
     parser = argparse.ArgumentParser("python -m benchmarks")
     parser.add_argument("--photos", type=Path, help="a ratings table of 250 or more photos")
     parser.add_argument("--comments", type=Path, help="a table with comments")

@@ -75,7 +75,7 @@ def _against_padding(materials: Materials, comments: list[list[str]], rounds: in
     texts = ["\n".join(said) for said in comments[:8]]
     step(reader.sample(train, 2))
     baselines.accumulate_gradients(plain, photos, texts[:2])
-    parts = (replace(piece, indices=part) for part in np.split(piece.indices, rounds))
+    parts = map(piece.take, np.split(np.arange(len(piece)), rounds))
     theirs, ours = medians_in_turn(
         rounds,
         lambda: baselines.accumulate_gradients(plain, photos, texts),

@@ -8,19 +8,24 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from kallos.data.preprocessing import Preprocessing
+from kallos.data.rows import Rows
+from kallos.data.seen import Seen
 from kallos.errors import Refusal, check_format_version
 from kallos.tasks.context import BuildContext
 
 if TYPE_CHECKING:
     from kallos.tasks.task import Task
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CARD = "bundle.json"
 _WEIGHTS = "weights.safetensors"
 _SEEN = "seen.json"
+_HELD_OUT = "held_out.safetensors"
+_HELD_OUT_COLUMNS = ("key", "predicted_scores")
 _DOCUMENTS = "documents"
 _GRAPHS = "graphs"
 
@@ -33,33 +38,11 @@ class Card(BaseModel):
     task: str
     settings: dict[str, Any]
     preprocessing: Preprocessing
-    # For people to read: the recipe, the data's fingerprint and the like. Loading ignores it.
+    # How it was made and how well it did: the recipe, the data, the figures. Scoring ignores it.
     provenance: dict[str, Any] = {}
 
     def write(self, folder: Path) -> None:
         (folder / CARD).write_text(self.model_dump_json(indent=2), encoding="utf-8")
-
-
-class Seen(BaseModel):
-    """The rows that a model or its parts trained on, as `seen_keys`."""
-
-    rated: set[str] = set()
-    pixels_only: set[str] = set()
-
-    def trained_on(self, learns_from_people: bool) -> set[str]:
-        """The rows that are spoiled for judging a model. One that learns from pixels alone has
-        trained on any row whose pixels it has seen."""
-        return self.rated if learns_from_people else self.pixels_only
-
-    def __or__(self, other: Seen) -> Seen:
-        return Seen(
-            rated=self.rated | other.rated, pixels_only=self.pixels_only | other.pixels_only
-        )
-
-
-def seen_keys(content_hash: str, dpchallenge_id: str | None) -> set[str]:
-    """What a row is recognised by. AVA and DPC-Captions hold one photo as different files."""
-    return {content_hash[:16]} | ({f"dpchallenge:{dpchallenge_id}"} if dpchallenge_id else set())
 
 
 def save(task: Task, folder: Path, name: str, seen: Seen, provenance: dict[str, Any]) -> None:
@@ -90,6 +73,21 @@ def write_graphs(folder: Path, graphs: dict[str, bytes]) -> None:
 def read_graphs(folder: Path) -> dict[str, bytes]:
     """The ONNX graphs, by the encoder that each stands in for. A bundle may have none."""
     return {file.stem: file.read_bytes() for file in (folder / _GRAPHS).glob("[!.]*.onnx")}
+
+
+def write_held_out(folder: Path, rows: Rows) -> None:
+    from safetensors.numpy import save_file
+
+    save_file(
+        {name: np.ascontiguousarray(rows[name]) for name in _HELD_OUT_COLUMNS}, folder / _HELD_OUT
+    )
+
+
+def read_held_out(folder: Path) -> Rows:
+    """For each training row, what a fit without it predicted. Only a closed-form fit has them."""
+    from safetensors.numpy import load_file
+
+    return load_file(folder / _HELD_OUT) if (folder / _HELD_OUT).is_file() else {}
 
 
 def is_bundle(folder: Path) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cluster.console import progress_bar
-from cluster.data.dataset import Piece, Selection
 from cluster.data.row_reader import RowReader
+from cluster.data.selection import Piece, Selection
 from cluster.executor import Executor
 from kallos.compute.inference import Inference
 from kallos.data.rows import Row, Rows, stack

@@ -1,23 +1,25 @@
 """Computing a task's frozen columns once, for the images that the cache lacks."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 
-from cluster import environment
+import numpy as np
+
+from cluster import environment, leases
 from cluster.console import progress_bar, say
-from cluster.data.dataset import Piece, Selection
-from cluster.data.feature_cache import FeatureCache
+from cluster.data.feature_cache import FeatureCache, write_part
 from cluster.data.row_reader import RowReader, squares_of
+from cluster.data.selection import Piece, Selection
 from cluster.executor import Executor
 from kallos.compute.inference import Inference
 from kallos.data.rows import Row
 from kallos.tasks.precomputed import Precomputed
 
+FEATURES = "features"
 # From about this many images, a graph saves more time than it takes to make.
 _FEWEST_IMAGES_TO_EXPORT = 128
-# An interruption loses no more than this many.
-_IMAGES_A_WRITE = 32
+# An interruption loses no more than this many images, and each write is one request to read.
+_IMAGES_A_WRITE = 64
 
 
 def reader_for(model: Inference, selections: Sequence[Selection], executor: Executor) -> RowReader:
@@ -26,7 +28,8 @@ def reader_for(model: Inference, selections: Sequence[Selection], executor: Exec
     failures: dict[str, Exception] = {}
     pieces = [piece for selection in selections for piece in selection.pieces]
     for column in task.precomputed:
-        folder = environment.storage() / "features" / column.cache_key()
+        leases.hold(name := f"{FEATURES}/{column.cache_key()}")
+        folder = environment.storage() / name
         failures |= _fill(FeatureCache.open(folder), model, column, pieces, executor)
         caches[column.name] = FeatureCache.open(folder)
     inputs = {column.input_name for column in task.precomputed}
@@ -42,18 +45,15 @@ def _fill(
     pieces: list[Piece],
     executor: Executor,
 ) -> dict[str, Exception]:
-    """Returns why each row failed, by its hash."""
-    lacking = []
-    for piece in pieces:
-        missing = cache.missing(piece.table([])["hash"].to_pylist())
-        if missing.any():
-            lacking.append(dataclasses.replace(piece, indices=piece.indices[missing]))
-    name, size, total = column.name, column.image_size, sum(len(p.indices) for p in lacking)
+    """Returns why each row failed, by its picture."""
+    missing = ((piece, cache.missing(piece.values("picture"))) for piece in pieces)
+    lacking = [piece.take(np.flatnonzero(which)) for piece, which in missing if which.any()]
+    name, size, total = column.name, column.image_size, sum(map(len, lacking))
     if not total:
         say(f"Reusing the stored {name}")
         return {}
     say(f"Computing {name} for {total} images")
-    should_export = total >= _FEWEST_IMAGES_TO_EXPORT
+    folder, should_export = cache.folder, total >= _FEWEST_IMAGES_TO_EXPORT
 
     def read(piece: Piece) -> Iterator[dict[str, Row | Exception]]:
         rest = iter(squares_of(piece, size).items())
@@ -67,7 +67,7 @@ def _fill(
             model.export_frozen_encoders()
         values = dict(zip(batch, model.precompute(name, list(batch.values())), strict=True))
         failed = {key: value for key, value in values.items() if isinstance(value, Exception)}
-        cache.write({key: value for key, value in values.items() if key not in failed})
+        write_part(folder, {key: value for key, value in values.items() if key not in failed})
         return len(batch), failed
 
     done = 0

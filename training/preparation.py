@@ -9,11 +9,12 @@ import numpy as np
 import torch
 
 from cluster.console import say
-from cluster.data.dataset import DataSet, Selection
+from cluster.data.dataset import DataSet
+from cluster.data.selection import Selection
 from cluster.storage import Location
 from kallos import bundle
-from kallos.bundle import Seen
 from kallos.data.rows import Rows
+from kallos.data.seen import Seen
 from kallos.data.targets import Target
 from kallos.errors import Refusal
 from kallos.tasks.context import BuildContext
@@ -63,7 +64,7 @@ class _TrainingSet:
     target: Target | None
 
     def ratings(self) -> Rows:
-        return self.rows.ratings()
+        return self.rows.labels()
 
     def comments(self) -> Iterator[list[str]]:
         return self.rows.values("comments")
@@ -118,8 +119,12 @@ def _choose_rows(
             f"Too few rows to train on: the train split has {len(train)}, "
             f"and at least {FEWEST_TRAIN_ROWS} are needed."
         )
-    # Rows that a submodel trained on would flatter the best epoch and narrow the intervals.
-    val, advice = whole_val.without(known_to_submodels), ""
+    # Rows that were trained on would flatter the best epoch and narrow the intervals.
+    own_val, advice = whole_val.without(train.seen_keys()), ""
+    if own_val.left_out:
+        say(f"Left out {own_val.left_out} val rows that share a group or a picture with train")
+        advice = " If the table's groups are not meant to stay together, add --column group=."
+    val = own_val.without(known_to_submodels)
     if val.left_out:
         say(f"Left out {val.left_out} val rows that a model which this one builds on trained on")
         advice = " Train the model that it builds on with data.exclude set to this data set."
@@ -135,6 +140,6 @@ def _choose_rows(
 
 
 def _check_val_varies(val: Selection) -> None:
-    scores = val.ratings()["scores"]
+    scores = val.labels()["scores"]
     if not any(len(np.unique(column[~np.isnan(column)])) > 1 for column in scores.T):
         raise Refusal("The val split's ratings are constant, so no epoch could be chosen on it.")

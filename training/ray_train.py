@@ -14,8 +14,8 @@ from ray import train
 from ray.util.queue import Queue
 
 from cluster.capacity import Workers, is_on_loopback
-from cluster.data.dataset import Selection
 from cluster.data.row_reader import RowReader
+from cluster.data.selection import Selection
 from cluster.ray_internals import one_machine_torch_config
 from cluster.storage import Location
 from kallos.compute.devices import use_threads

@@ -6,10 +6,12 @@ import secrets
 from dataclasses import dataclass
 from typing import Any
 
-from cluster import environment, tracking
+from cluster import environment, leases, tracking
 from cluster.storage import Location
 from kallos.config import dotted
 from kallos.errors import Refusal
+
+RUNS = "runs"
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,8 @@ class RunRecord:
         cls, model: str, run: str, identity: dict[str, Any], parent: str | None = None
     ) -> "RunRecord":
         """A run that exists is resumed only if it has the same identity."""
-        folder = environment.storage() / "runs" / model / run
+        leases.hold(f"{RUNS}/{model}/{run.partition('/')[0]}")
+        folder = environment.storage() / RUNS / model / run
         file = folder / "run.json"
         identity = json.loads(json.dumps(identity))
         if not file.is_file():

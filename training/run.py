@@ -74,8 +74,11 @@ class Run:
             best = {stage: training.measured.get(stage, {}) for stage in ("train", "val")}
             tracked.log_metrics({"best": best | {"epoch": training.best_epoch}})
         tracked.log_pictures(training.pictures())
-        metric = training.prepared.task.selection_metric
+        metric, evidence = training.prepared.task.selection_metric, training.evidence
         tracked.set_tags({"result": _summary(training.measured, metric)})
+        tracked.set_tags(
+            {registry.EVIDENCE: evidence.model_dump_json(include={"headline", "train_rows"})}
+        )
         with tempfile.TemporaryDirectory() as scratch:
             return registry.register(training.save(Path(scratch, "bundle"), name), tracked.id)
 

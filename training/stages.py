@@ -4,6 +4,7 @@ The loop itself is started by `training.run`, which also keeps the record in MLf
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,12 @@ from kallos.compute.onnx_export import ExportFailed, export_task
 from kallos.config import suggestion
 from kallos.data.rows import Rows
 from kallos.errors import Refusal
+from kallos.evaluation.evidence import Evidence
 from kallos.evaluation.metrics import Metrics
+from kallos.tasks.task import CrossValidation
 from training import checkpoint
 from training.assessment import assess
+from training.evidence import gather
 from training.parts import revisions
 from training.precompute import reader_for
 from training.preparation import Prepared
@@ -31,7 +35,8 @@ class Training:
     prepared: Prepared
     reader: RowReader
     # By stage: `cv` from a fit in closed form, and `train` and `val` at the best epoch.
-    measured: Metrics
+    measured: Metrics = field(default_factory=dict)
+    cross_validation: CrossValidation | None = None
     best_epoch: int | None = None
     # The evaluation of `val`, once the weights are final. Empty where there is no `val`.
     evaluated: Rows = field(default_factory=dict)
@@ -41,7 +46,10 @@ class Training:
         """All that needs no gradients. A task that is fitted in closed form is then complete."""
         task, (train, val) = prepared.task, prepared.splits.values()
         reader = precompute(prepared, executor)
-        training = cls(prepared, reader, task.fit(lambda: reader.batches(train)))
+        training = cls(prepared, reader)
+        if fitted := task.fit(train.labels(), lambda: reader.batches(train)):
+            training.cross_validation = fitted
+            training.measured["cv"] = task.metrics(fitted.held_out) | fitted.settings
         if not task.learns_by_gradient and len(val):
             training.evaluated = rows = assess(Inference(task), reader, val, executor).rows
             training.measured["val"] = task.metrics(rows) | {"rows": len(rows["key"])}
@@ -54,6 +62,11 @@ class Training:
         self.measured |= progress.best_metrics
         self.best_epoch = progress.best_epoch
 
+    @cached_property
+    def evidence(self) -> Evidence:
+        """To be read once the weights are final."""
+        return gather(self.prepared, self.cross_validation, self.evaluated)
+
     def pictures(self) -> dict[str, Image.Image]:
         task = self.prepared.task.cpu()
         sample = self.reader.sample(self.prepared.splits["val" if self.evaluated else "train"])
@@ -62,6 +75,8 @@ class Training:
     def save(self, folder: Path, name: str) -> Path:
         task = self.prepared.task.cpu()
         bundle.save(task, folder, name, self.prepared.seen, self._provenance())
+        if self.cross_validation:
+            bundle.write_held_out(folder, self.cross_validation.held_out)
         try:
             bundle.write_graphs(folder, export_task(task))
         except ExportFailed as failure:
@@ -76,6 +91,7 @@ class Training:
             "parts": prepared.submodels,
             "revisions": revisions(prepared.parts),
             "metrics": self.measured,
+            "evidence": self.evidence.model_dump(),
             "best_epoch": self.best_epoch,
         }
 

@@ -6,8 +6,8 @@ from ray import train
 from ray.data import Dataset
 
 from cluster import ray_data
-from cluster.data.dataset import Selection
 from cluster.data.row_reader import RowReader
+from cluster.data.selection import Selection
 
 # A split below this size is decoded once and kept. A larger one streams every epoch.
 _MOST_BYTES_KEPT = 256 * 2**20

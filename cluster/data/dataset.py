@@ -1,124 +1,40 @@
-"""The one data set format: Parquet shards, and a manifest that is written last."""
+"""The data set format: tables of rows and of what people said, apart from the packs of images."""
 
-import json
-from collections.abc import Iterator, Set
+import functools
+from collections.abc import Set
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pydantic import BaseModel, ValidationError
+from pyarrow import parquet
+from pydantic import ValidationError
 
+from cluster import environment, leases
+from cluster.data import format_1, ratings
+from cluster.data.contents import INDEX, Contents
+from cluster.data.manifest import FORMAT_VERSION, MANIFEST, Manifest, read_fields
+from cluster.data.selection import COMMENTS, Piece, Selection
 from cluster.storage import Location
-from kallos.bundle import seen_keys
-from kallos.data.rows import Rows, stable_fractions
-from kallos.data.targets import Target
 from kallos.errors import Refusal, check_format_version
 
-FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
-Split = Literal["train", "val", "test"]
-SPLITS: tuple[Split, ...] = ("train", "val", "test")
-SCHEMA = pa.schema(
-    {
-        "id": pa.string(),
-        # SHA-256 of the image's bytes, or of the id and the text where there is no image.
-        "hash": pa.string(),
-        "image": pa.large_binary(),
-        "comments": pa.list_(pa.string()),
-        # Vote counts, or one mean an attribute, with NaN where it is unrated.
-        "target": pa.list_(pa.float64()),
-        "group": pa.string(),
-        "split": pa.string(),
-        "dpchallenge_id": pa.string(),
-    }
+# In storage: the data sets that commands ingested on their way, and the files that they share.
+STORED, SHARED_CONTENTS = "datasets", "contents"
+ROWS = pa.schema(
+    [
+        ("id", pa.string()),
+        # Where there is no image, `hash` and `picture` are the SHA-256 of the id and the text.
+        *INDEX,
+        ("group", pa.string()),
+        # Names the rows that are joined by a group or by being copies. Null for a row alone.
+        ("family", pa.string()),
+        ("split", pa.string()),
+        ("dpchallenge_id", pa.string()),
+        # Rows are read a shard at a time. A shard's are of one split, in the order of their
+        # pictures' hashes, which is as good as random.
+        ("shard", pa.int32()),
+    ]
 )
-
-
-class Shard(BaseModel):
-    """Rows of one split, in the order of their hashes, which is as good as random."""
-
-    path: str
-    split: Split
-    rows: int
-
-
-class Manifest(BaseModel):
-    format_version: int = FORMAT_VERSION
-    fingerprint: str
-    target: Target | None
-    has_images: bool
-    has_comments: bool
-    # Made by an image generator, and so never in `val` or `test`.
-    generated: bool = False
-    # ICC(1,k) by attribute, where the table had a `rater`.
-    rater_agreement: dict[str, float] = {}
-    rejected: int
-    # The folder, beside the manifest, with the shards and the list of rows set aside.
-    folder: str
-    shards: list[Shard]
-
-    @property
-    def splits(self) -> dict[str, int]:
-        return {name: sum(s.rows for s in self.shards if s.split == name) for name in SPLITS}
-
-
-@dataclass(frozen=True)
-class Piece:
-    """Some rows of one shard."""
-
-    file: Location
-    indices: np.ndarray
-    missing_rate: float
-
-    def table(self, columns: list[str]) -> pa.Table:
-        table = self.file.read_table(sorted({*columns, "hash"})).take(self.indices)
-        if "comments" not in columns or not self.missing_rate:
-            return table
-        hidden = stable_fractions(keys_of(table), "missing") < self.missing_rate
-        pairs = zip(hidden, table["comments"].to_pylist(), strict=True)
-        left = pa.array(
-            [[] if gone else kept for gone, kept in pairs], SCHEMA.field("comments").type
-        )
-        return table.drop_columns("comments").append_column("comments", left)
-
-
-@dataclass(frozen=True)
-class Selection:
-    """The rows of a data set that a job works on."""
-
-    target: Target | None
-    pieces: list[Piece]
-    left_out: int
-
-    def __len__(self) -> int:
-        return sum(len(piece.indices) for piece in self.pieces)
-
-    def values(self, column: str) -> Iterator:
-        for piece in self.pieces:
-            yield from piece.table([column])[column].to_pylist()
-
-    def without(self, keys: Set[str]) -> "Selection":
-        """Less any row that has one of the keys. `left_out` counts those rows."""
-        pieces = []
-        for piece in self.pieces:
-            if keys:
-                found = _seen_keys_of(piece.table(["dpchallenge_id"]))
-                piece = replace(piece, indices=piece.indices[[keys.isdisjoint(k) for k in found]])
-            if len(piece.indices):
-                pieces.append(piece)
-        return Selection(self.target, pieces, len(self) - sum(len(p.indices) for p in pieces))
-
-    def ratings(self) -> Rows:
-        assert self.target is not None
-        return self.target.columns(np.array(list(self.values("target"))))
-
-    def keys_by_row(self) -> Iterator[set[str]]:
-        for piece in self.pieces:
-            yield from _seen_keys_of(piece.table(["dpchallenge_id"]))
-
-    def seen_keys(self) -> set[str]:
-        return set().union(*self.keys_by_row())
 
 
 @dataclass(frozen=True)
@@ -128,43 +44,90 @@ class DataSet:
 
     @classmethod
     def open(cls, location: Location) -> "DataSet":
-        if not is_data_set(location):
+        if (fields := read_fields(location)) is None:
             raise Refusal(f"{location} is not a data set: it has no {MANIFEST}.")
-        fields = json.loads((location / MANIFEST).read())
-        check_format_version(f"The data set {location}", fields["format_version"], FORMAT_VERSION)
+        version = fields["format_version"]
+        check_format_version(f"The data set {location}", version, FORMAT_VERSION)
         try:
-            return cls(location, Manifest.model_validate(fields))
+            read = format_1.as_manifest if version == 1 else Manifest.model_validate
+            return cls(location, read(fields))
         except ValidationError as error:
             raise Refusal(f"The data set {location} has a damaged {MANIFEST}: {error}") from error
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The tables stay behind. Another process reads them when it needs them."""
+        return {"location": self.location, "manifest": self.manifest}
+
+    @property
+    def contents(self) -> Contents:
+        return Contents(self.manifest.folder_from(self.location))
 
     def select(
         self, *splits: str, without: Set[str] = frozenset(), missing_rate: float = 0
     ) -> Selection:
-        """The splits' rows, less any with a key in `without`."""
-        pieces = []
-        for shard in self.manifest.shards:
-            if shard.split not in splits:
-                continue
-            if not (file := self.location / shard.path).is_file():
-                raise Refusal(f"The data set {self.location} is incomplete: {shard.path} is gone.")
-            pieces.append(Piece(file, np.arange(shard.rows), missing_rate))
-        return Selection(self.manifest.target, pieces, 0).without(without)
+        """The splits' rows, less any that `without` has a key of."""
+        chosen = (piece for piece in self._pieces if piece.rows["split"][0].as_py() in splits)
+        pieces = [replace(piece, missing_rate=missing_rate) for piece in chosen]
+        selection = Selection(self.manifest.target, pieces)
+        return selection.without(without) if without else selection
+
+    def table(self, role: str) -> pa.Table:
+        """`rows`, `ratings` or `comparisons`, as stored."""
+        return self.contents.read_table(self.manifest.files[role])
+
+    def file_names(self) -> set[str]:
+        """All that it needs of its folder."""
+        names = set(self.manifest.files.values())
+        if self.manifest.has_images and "rows" in self.manifest.files:
+            names.update(self.table("rows")["pack"].unique().to_pylist())
+        return names
+
+    @functools.cached_property
+    def _pieces(self) -> list[Piece]:
+        manifest, folder = self.manifest, self.contents.folder
+        if self.location.parent == environment.storage() / STORED:
+            leases.hold(STORED)
+        present = {file.name for file in folder.files()} | {manifest.files["rejected"]}
+        if gone := set(manifest.files.values()) - present or self.file_names() - present:
+            raise Refusal(f"The data set {self.location} is incomplete: {min(gone)} is gone.")
+        if manifest.format_version == 1:
+            return format_1.read_pieces(manifest, folder)
+
+        rows = self.table("rows")
+        if target := manifest.target:
+            combined = ratings.combine(self.table("ratings"), target, len(rows))
+            lists = pa.FixedSizeListArray.from_arrays(combined.flatten(), target.width)
+            rows = rows.append_column("target", lists)
+        numbers, starts = np.unique(rows["shard"].to_numpy(), return_index=True)
+        comments = manifest.files.get("comments")
+        return [
+            # `take` copies, where a slice would carry the whole table to another process.
+            Piece(
+                rows.take(own).append_column("at", pa.array(own - own[0])),
+                _Shard(self.contents, comments, int(number)),
+            )
+            for number, own in zip(numbers, np.split(np.arange(len(rows)), starts[1:]), strict=True)
+        ]
 
 
 def is_data_set(location: Location) -> bool:
-    """Other programs write a `manifest.json` into folders of images too."""
-    if not (location / MANIFEST).is_file():
-        return False
-    try:
-        fields = json.loads((location / MANIFEST).read())
-    except ValueError:
-        return False
-    return isinstance(fields, dict) and "format_version" in fields
+    return read_fields(location) is not None
 
 
-def keys_of(table: pa.Table) -> np.ndarray:
-    return np.array([int(digest[:16], 16) >> 1 for digest in table["hash"].to_pylist()])
+@dataclass(frozen=True)
+class _Shard:
+    contents: Contents
+    # The file has a row group for each shard. None where no row has a comment.
+    comments_file: str | None
+    number: int
 
-
-def _seen_keys_of(table: pa.Table) -> Iterator[set[str]]:
-    return map(seen_keys, table["hash"].to_pylist(), table["dpchallenge_id"].to_pylist())
+    def read(self, column: str, rows: pa.Table) -> pa.Array | pa.ChunkedArray:
+        if column == "image":
+            images = [None] * len(rows) if rows["pack"].null_count else None
+            return pa.array(images or self.contents.read_images(rows), pa.large_binary())
+        if self.comments_file is None:
+            return pa.array([[]] * len(rows), COMMENTS)
+        file = self.contents.folder / self.comments_file
+        with file.filesystem.open_input_file(file.path) as stream:
+            table = parquet.ParquetFile(stream).read_row_group(self.number, use_threads=False)
+        return table["comments"].take(rows["at"])

@@ -1,15 +1,14 @@
 """From shards to the rows that a task sees. It runs in Ray Data's tasks, so it needs no torch."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-import numpy as np
-
-from cluster.data.dataset import Piece, Selection, keys_of
 from cluster.data.feature_cache import FeatureCache
+from cluster.data.selection import Piece, Selection
+from cluster.executor import in_threads
 from kallos.data.images import square_pixels
 from kallos.data.preprocessing import Preprocessing
-from kallos.data.rows import Row, Rows, stable_number, stack, unstack
+from kallos.data.rows import Row, Rows, stack, unstack
 from kallos.data.targets import Target
 from kallos.errors import Refusal, attempt
 
@@ -20,34 +19,29 @@ class RowReader:
     # The data set's own.
     target: Target | None
     caches: dict[str, FeatureCache]
-    # Why a row has no value in a cache, by its hash.
+    # Why a row has no value in a cache, by its picture.
     failures: Mapping[str, Exception] = field(default_factory=dict)
     # The target whose columns the ratings are laid out in, if it is not the data set's.
     aligned_to: Target | None = None
 
     def rows(self, piece: Piece) -> list[Row | Exception]:
         """Each row, or what is wrong with it."""
-        needs_image = bool(self.preprocessing.image_sizes)
-        table = piece.table(["group", "target", "comments", *(["image"] if needs_image else [])])
-        hashes, keys = table["hash"].to_pylist(), keys_of(table)
-        pairs = zip(table["group"].to_pylist(), keys, strict=True)
-        groups = np.array([stable_number(group) if group else key for group, key in pairs])
-        columns = {"key": keys, "seed": keys, "group": groups}
-        if self.target:
-            ratings = self.target.columns(np.array(table["target"].to_pylist()))
-            columns |= self.aligned_to.align(ratings, self.target) if self.aligned_to else ratings
-        stored = {name: cache.read(hashes) for name, cache in self.caches.items()}
+        labels, pictures = piece.labels(self.target), piece.values("picture")
+        if self.aligned_to and self.target:
+            labels = self.aligned_to.align(labels, self.target)
+        nothing = [None] * len(piece)
+        images = piece.values("image") if self.preprocessing.image_sizes else nothing
+        comments = piece.values("comments") if self.preprocessing.cleaning else nothing
+        stored = {name: cache.read(pictures) for name, cache in self.caches.items()}
 
         rows: list[Row | Exception] = []
-        for index, (digest, row) in enumerate(zip(hashes, unstack(columns), strict=True)):
-            image = table["image"][index].as_py() if needs_image else None
-            comments = table["comments"][index].as_py()
-            decoded = attempt(self.preprocessing.row, image, comments)
-            inputs = self.failures.get(digest, decoded)
+        for index, row in enumerate(unstack(labels | {"seed": labels["key"]})):
+            decoded = attempt(self.preprocessing.row, images[index], comments[index])
+            inputs = self.failures.get(picture := pictures[index], decoded)
             if isinstance(inputs, Exception):
                 rows.append(inputs)
             else:
-                rows.append(inputs | row | {name: stored[name][digest] for name in stored})
+                rows.append(inputs | row | {name: stored[name][picture] for name in stored})
         return rows
 
     def read(self, piece: Piece) -> Rows:
@@ -55,24 +49,23 @@ class RowReader:
         rows = []
         for index, row in enumerate(self.rows(piece)):
             if isinstance(row, Exception):
-                name = piece.table(["id"])["id"][index].as_py()
+                name = piece.values("id")[index]
                 raise Refusal(f"The row {name} cannot be used: {row}") from row
             rows.append(row)
         return stack(rows)
 
     def batches(self, selection: Selection) -> Iterator[Rows]:
         """Shard by shard, in this process."""
-        return map(self.read, selection.pieces)
+        return in_threads(self.read, selection.pieces)
 
     def sample(self, selection: Selection, size: int = 8) -> Rows:
         first = selection.pieces[0]
-        return self.read(replace(first, indices=first.indices[:size]))
+        return self.read(first.take(range(min(size, len(first)))))
 
 
 def squares_of(piece: Piece, size: int) -> dict[str, Row | Exception]:
-    """By its hash, each row's `pixels` alone, or why they cannot be decoded."""
-    table = piece.table(["image"])
+    """By picture, each row's `pixels` alone, or why they cannot be decoded."""
     return {
-        digest.as_py(): attempt(lambda data: {"pixels": square_pixels(data, size)}, image.as_py())
-        for digest, image in zip(table["hash"], table["image"], strict=True)
+        picture: attempt(lambda data: {"pixels": square_pixels(data, size)}, image)
+        for picture, image in zip(piece.values("picture"), piece.values("image"), strict=True)
     }

@@ -2,8 +2,8 @@
 
 | Column         | Shape        | Meaning                                               |
 |----------------|--------------|-------------------------------------------------------|
-| `key`          | [B]          | 63 bits of the content hash                           |
-| `group`        | [B]          | 63 bits of the group's hash, else the key             |
+| `key`          | [B]          | 63 bits of the picture's hash                         |
+| `group`        | [B]          | The same for rows of one group, and for copies        |
 | `seed`         | [B]          | Seeds the row's own random choices                    |
 | `pixels`       | [B, S, S, 3] | uint8                                                 |
 | `comments`     | [B]          | The cleaned comments, one a line                      |

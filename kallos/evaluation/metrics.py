@@ -1,18 +1,12 @@
 """Figures of agreement between predictions and ratings, each computed once over all rows."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kallos.data.rows import Rows, count, take
-
 # Numbers by name. A value may itself be a table of numbers, as `attributes` is.
 Metrics = dict[str, Any]
-
-BOOTSTRAP_SAMPLES = 1000
-_FEWEST_GROUPS_TO_RESAMPLE = 10
 
 
 class Metric(NamedTuple):
@@ -24,6 +18,7 @@ METRICS = {
     "accuracy": Metric("Accuracy", higher_is_better=True),
     "srcc": Metric("SRCC", higher_is_better=True),
     "plcc": Metric("PLCC", higher_is_better=True),
+    "top_tenth": Metric("Top tenth found", higher_is_better=True),
     "mae": Metric("MAE", higher_is_better=False),
     "rmse": Metric("RMSE", higher_is_better=False),
     "mse": Metric("MSE", higher_is_better=False),
@@ -66,6 +61,24 @@ def _ranks(values: np.ndarray) -> np.ndarray:
     return (ties.cumsum() - (ties - 1) / 2)[position]
 
 
+def top_tenth(predicted: np.ndarray, true: np.ndarray) -> float:
+    """Of the tenth of rows that the model ranks highest, the share in people's own top tenth.
+
+    Rows that people rated level with the last of that tenth belong to it. Rows that the model
+    ties for the last places share them.
+    """
+    places = math.ceil(len(true) / 10)
+    is_top, last = true >= np.sort(true)[-places], np.sort(predicted)[-places]
+    sure, tied = predicted > last, predicted == last
+    return float((is_top[sure].sum() + (places - sure.sum()) * is_top[tied].mean()) / places)
+
+
+def majority_accuracy(true: np.ndarray, threshold: float) -> float:
+    """The accuracy of calling every row good, or none, whichever is right more often."""
+    good = is_good(true[~np.isnan(true)], threshold)
+    return float(max(good.mean(), 1 - good.mean())) if len(good) else math.nan
+
+
 def emd(predicted: np.ndarray, true: np.ndarray) -> float:
     """MMMB equation 18 with r = 1, per image over distributions [N, K], then averaged."""
     return float(np.abs(np.cumsum(predicted - true, axis=1)).mean())
@@ -76,12 +89,15 @@ def score_metrics(predicted: np.ndarray, true: np.ndarray, threshold: float) -> 
     rated = ~np.isnan(true)
     predicted, true = predicted[rated].astype(float), true[rated].astype(float)
     if not rated.any():
-        return dict.fromkeys(("accuracy", "srcc", "plcc", "mae", "rmse", "mse"), math.nan)
+        return dict.fromkeys(
+            ("accuracy", "srcc", "plcc", "top_tenth", "mae", "rmse", "mse"), math.nan
+        )
     mse = float(np.mean((predicted - true) ** 2))
     return {
         "accuracy": float(np.mean(is_good(predicted, threshold) == is_good(true, threshold))),
         "srcc": srcc(predicted, true),
         "plcc": plcc(predicted, true),
+        "top_tenth": top_tenth(predicted, true),
         "mae": float(np.mean(np.abs(predicted - true))),
         "rmse": math.sqrt(mse),
         "mse": mse,
@@ -110,34 +126,15 @@ def flatten(metrics: Metrics, prefix: str = "") -> dict[str, float]:
     return flat
 
 
-def bootstrap_intervals(measure: Callable[[Rows], Metrics], rows: Rows) -> Metrics:
-    """95% percentile intervals, shaped like the metrics. Rows of a group are drawn together."""
-    _, unit = np.unique(rows["group"], return_inverse=True)
-    if unit.max() + 1 < _FEWEST_GROUPS_TO_RESAMPLE:
-        unit = np.arange(count(rows))
-    units = int(unit.max()) + 1
-    generator = np.random.default_rng(0)
-    samples = []
-    for _ in range(BOOTSTRAP_SAMPLES):
-        times_drawn = np.bincount(generator.integers(units, size=units), minlength=units)
-        samples.append(measure(take(rows, np.repeat(np.arange(len(unit)), times_drawn[unit]))))
-    return _central_range(samples)
+def rater_agreement(sizes: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> float:
+    """ICC(1,k) of Shrout and Fleiss: how reliable the mean of an image's ratings is.
 
-
-def _central_range(samples: list[Any]) -> Any:
-    if isinstance(samples[0], dict):
-        return {name: _central_range([sample[name] for sample in samples]) for name in samples[0]}
-    defined = [value for value in samples if not math.isnan(value)]
-    return np.percentile(defined, [2.5, 97.5]).tolist() if defined else [math.nan, math.nan]
-
-
-def rater_agreement(ratings: list[list[float]]) -> float:
-    """ICC(1,k) of Shrout and Fleiss: how reliable the mean of an image's ratings is."""
-    repeated = [np.array(image) for image in ratings if len(image) > 1]
-    if len(repeated) < 2:
+    For each image: how many ratings it has, their sum, and the sum of their squares.
+    """
+    sizes, sums, squares = (values[sizes > 1] for values in (sizes, sums, squares))
+    if len(sizes) < 2:
         return math.nan
-    sizes = np.array([len(image) for image in repeated])
-    means = np.array([image.mean() for image in repeated])
+    means = sums / sizes
     between = np.sum(sizes * (means - np.average(means, weights=sizes)) ** 2) / (len(sizes) - 1)
-    within = sum(image.var() * len(image) for image in repeated) / np.sum(sizes - 1)
+    within = np.sum(squares - sums * means) / np.sum(sizes - 1)
     return float(1 - within / between) if between > 0 else math.nan

@@ -9,10 +9,10 @@ from PIL import Image
 from torch import Tensor, nn
 
 from kallos.data.rows import Rows, count
-from kallos.data.targets import Target
+from kallos.data.targets import Question, Target
 from kallos.errors import Refusal
 from kallos.evaluation.calibration import RatingSummary, conformal_margins, with_overall
-from kallos.evaluation.metrics import Metrics, emd, mean_of, score_metrics
+from kallos.evaluation.metrics import Metrics, emd, majority_accuracy, mean_of, score_metrics, srcc
 from kallos.tasks.context import BuildContext, TrainingSet
 from kallos.tasks.losses import emd_loss, masked_mse
 from kallos.tasks.predictions import Scores
@@ -109,18 +109,41 @@ class ScoringTask(Task):
         return self.target.scale or self.ratings.seen_range
 
     @property
+    def question(self) -> Question:
+        return Question(self.target, self.ratings.seen_range)
+
+    @property
     def objective(self) -> str:
-        return self.target.model_copy(update={"names": sorted(self.target.names)}).describe()
+        return self.question.describe()
+
+    def is_comparable_with(self, other: Task) -> bool:
+        if not isinstance(other, ScoringTask):
+            return False
+        ours, theirs = self.question, other.question
+        return ours.is_about_the_same(theirs) and ours.is_on_the_scale_of(theirs)
+
+    @property
+    def thresholds(self) -> list[float]:
+        """For each attribute, the rating above which a row counts as good."""
+        declared = self.target.threshold
+        return [median if declared is None else declared for median in self.ratings.medians]
+
+    def selection_value(self, evaluated: Rows) -> float:
+        """The mean SRCC alone, which needs only the two columns of scores."""
+        pairs = zip(evaluated["predicted_scores"].T, evaluated["scores"].T, strict=True)
+        each = [
+            {"srcc": srcc(ours[~np.isnan(true)], true[~np.isnan(true)])} for ours, true in pairs
+        ]
+        return mean_of(each)["srcc"]
+
+    def chance(self, evaluated: Rows) -> float:
+        return 0
 
     def metrics(self, evaluated: Rows) -> Metrics:
         by_name = {}
         for index, name in enumerate(self.target.names):
-            threshold = self.target.threshold
-            by_name[name] = score_metrics(
-                evaluated["predicted_scores"][:, index],
-                evaluated["scores"][:, index],
-                self.ratings.medians[index] if threshold is None else threshold,
-            )
+            predicted, true = evaluated["predicted_scores"][:, index], evaluated["scores"][:, index]
+            by_name[name] = score_metrics(predicted, true, self.thresholds[index])
             by_name[name]["mse_unit"] = by_name[name]["mse"] / float(np.ptp(self.scale)) ** 2
         measured = mean_of(list(by_name.values()))
         if self.target.kind == "attributes":
@@ -130,9 +153,13 @@ class ScoringTask(Task):
         return measured
 
     def baseline(self, evaluated: Rows) -> Metrics:
-        """Answering every image with the average training rating."""
+        """Giving every image the average training rating, and for accuracy the majority answer."""
         average = np.tile(self.ratings.distribution or self.ratings.means, (count(evaluated), 1))
-        return ScoringTask.metrics(self, evaluated | self.as_prediction(average))
+        measured = ScoringTask.metrics(self, evaluated | self.as_prediction(average))
+        majorities = list(map(majority_accuracy, evaluated["scores"].T, self.thresholds))
+        for own, majority in zip(measured.get("attributes", {}).values(), majorities, strict=False):
+            own["accuracy"] = majority
+        return measured | mean_of([{"accuracy": majority} for majority in majorities])
 
     def calibrate(self, evaluated: Rows) -> None:
         self.margins[NO_TEXT] = conformal_margins(
@@ -144,7 +171,7 @@ class ScoringTask(Task):
             plots,  # Matplotlib is slow to import, and only a finished run draws.
         )
 
-        return plots.of_scores(evaluated, self.target.names) if evaluated else {}
+        return plots.of_scores(evaluated, self.target.attributes) if evaluated else {}
 
     def replies(self, predicted: Rows) -> list[Scores]:
         """What a caller is told of each row of `predict`."""

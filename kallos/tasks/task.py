@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,12 +17,24 @@ from kallos.compute.devices import upload
 from kallos.data.preprocessing import Preprocessing
 from kallos.data.rows import Rows
 from kallos.errors import Refusal
+from kallos.evaluation.evidence import CurvePoint
 from kallos.evaluation.metrics import Metrics
 from kallos.settings import ModelSettings, TrainSettings
 from kallos.tasks.context import BuildContext
 from kallos.tasks.precomputed import Precomputed
 
 _FAMILIES = "kallos.models"
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """What a fit in closed form has learned of its own quality."""
+
+    # As `Task.evaluate` gives them: each training row, predicted by a fit that never saw it.
+    held_out: Rows
+    learning_curve: list[CurvePoint]
+    # What the fit chose, to be logged.
+    settings: dict[str, float]
 
 
 class Task(nn.Module, ABC):
@@ -84,18 +97,32 @@ class Task(nn.Module, ABC):
     @abstractmethod
     def metrics(self, evaluated: Rows) -> Metrics: ...
 
-    @property
-    def objective(self) -> str:
-        """What the metrics measure. Two models can be compared only if theirs are the same."""
-        return f"a {self.family} model"
+    def selection_value(self, evaluated: Rows) -> float:
+        return self.metrics(evaluated)[self.selection_metric]
 
     def baseline(self, evaluated: Rows) -> Metrics:
         """The metrics of a method that learns nothing."""
         return {}
 
-    def fit(self, batches: Callable[[], Iterable[Rows]]) -> Metrics:
-        """Solve what needs no gradients, on `train`, once the precomputed columns exist."""
-        return {}
+    def chance(self, evaluated: Rows) -> float:
+        """The selection metric of a model that has learned nothing."""
+        return self.baseline(evaluated)[self.selection_metric]
+
+    @property
+    def objective(self) -> str:
+        """What the metrics measure, in words."""
+        return f"a {self.family} model"
+
+    def is_comparable_with(self, other: "Task") -> bool:
+        """Whether both answer the same question, so that one could take the other's place."""
+        return self.objective == other.objective
+
+    def fit(self, labels: Rows, batches: Callable[[], Iterable[Rows]]) -> CrossValidation | None:
+        """Solve what needs no gradients, once the precomputed columns exist.
+
+        `labels` has every training row's key, group and ratings. `batches` reads the whole rows.
+        """
+        return None
 
     def augment(self, rows: Rows, settings: TrainSettings) -> Rows:
         """Vary training rows. Draws come from `rows["seed"]`, so any worker makes the same."""

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from kallos.data.rows import Rows
+from kallos.evaluation.evidence import CurvePoint
 
 PREDICTED_COLOUR = "#2f5d8a"
 TRUE_COLOUR = "#c98a2b"
@@ -33,6 +34,16 @@ def of_scores(evaluated: Rows, names: Sequence[str]) -> dict[str, Image.Image]:
         "predicted_against_true": _by_attribute(_scatter, evaluated, names),
         "score_distributions": _by_attribute(_histograms, evaluated, names),
     }
+
+
+def of_learning_curve(curve: Sequence[CurvePoint]) -> Image.Image:
+    figure, (axes,) = panels(1, inches=4.4)
+    values = [math.nan if point.value is None else point.value for point in curve]
+    axes.plot([point.rows for point in curve], values, marker="o", color=PREDICTED_COLOUR)
+    axes.set(title="learning curve", xlabel="rated images learned from", ylabel="held-out SRCC")
+    axes.set_xlim(left=0)
+    axes.spines[["top", "right"]].set_visible(False)
+    return render(figure)
 
 
 def _by_attribute(

@@ -15,6 +15,7 @@ COMMANDS = (
     train.sweep,
     train.pipeline,
     evaluate.evaluate,
+    evaluate.compare,
     predict.score,
     predict.caption,
     predict.explain,
@@ -24,6 +25,8 @@ COMMANDS = (
     registry.recipes,
     registry.promote,
     registry.export,
+    registry.delete,
+    registry.clean,
     registry.ui,
 )
 

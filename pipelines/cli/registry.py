@@ -1,14 +1,24 @@
 """Commands that list what there is, and look after the registry."""
 
+import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument
+from rich import filesize
+from rich.prompt import Confirm
+from typer import Argument, Option
 
 from cluster import environment
-from cluster.console import results, say
+from cluster.console import messages, results, say
+from kallos.errors import Refusal
 from pipelines.cli import options as o
 from pipelines.cli.printing import print_json, print_table, stay_up
+
+if TYPE_CHECKING:
+    from cluster.registry import Listed
+    from pipelines.jobs.delete import Removal
+
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
 
 
 def models(as_json: o.Json = False) -> None:
@@ -21,11 +31,8 @@ def models(as_json: o.Json = False) -> None:
     elif not versions:
         results.print("No model has been trained yet.")
     else:
-        rows = (
-            (f"{v['name']}/{v['version']}", ", ".join(v["aliases"]), v["recipe"], v["result"])
-            for v in versions
-        )
-        print_table(("Model", "Aliases", "Recipe", "Result"), rows)
+        header = ("Model", "Aliases", "Date", "Recipe", "Training rows", "Held-out figure")
+        print_table(header, map(_describe_version, versions))
 
 
 def recipes(
@@ -65,6 +72,29 @@ def export(model: o.Model, folder: Path) -> None:
     say(f"The bundle is in {folder}")
 
 
+def delete(
+    model: Annotated[str, Argument(metavar="NAME[/VERSION]", help="A version, or all of a name.")],
+    force: Annotated[bool, Option("--force", help="Even a champion, or a version in use.")] = False,
+    yes: Yes = False,
+) -> None:
+    """Remove versions from the registry and from storage."""
+    from pipelines.jobs.delete import plan_deletion
+
+    _remove(plan_deletion(model, force), yes)
+
+
+def clean(
+    everything: Annotated[
+        bool, Option("--all", help="Also the champions' features and data, and unfinished runs.")
+    ] = False,
+    yes: Yes = False,
+) -> None:
+    """Free the storage that no champion, unfinished run or running job needs."""
+    from pipelines.jobs.clean import plan_cleaning
+
+    _remove(plan_cleaning(everything), yes)
+
+
 def ui(port: o.Port = 5000) -> None:
     """Open MLflow on the embedded store."""
     from pipelines.jobs.ui import mlflow_ui
@@ -75,3 +105,31 @@ def ui(port: o.Port = 5000) -> None:
     with mlflow_ui(port) as address:
         results.print(f"MLflow is at {address}")
         stay_up()
+
+
+def _describe_version(listed: "Listed") -> list[str]:
+    from pipelines.output.wording import describe_estimate
+
+    return [
+        f"{listed.name}/{listed.version}",
+        ", ".join(listed.aliases),
+        f"{datetime.datetime.fromisoformat(listed.created).astimezone():%Y-%m-%d %H:%M}",
+        listed.recipe or "–",
+        str(listed.train_rows or "–"),
+        describe_estimate(listed.headline) if listed.headline else listed.result or "–",
+    ]
+
+
+def _remove(removals: "list[Removal]", without_asking: bool) -> None:
+    if not removals:
+        results.print("There is nothing to remove.")
+        return
+    print_table(("To remove", "Size"), ((one.what, filesize.decimal(one.size)) for one in removals))
+    total = filesize.decimal(sum(removal.size for removal in removals))
+    try:
+        agreed = without_asking or Confirm.ask(f"Free {total}?", console=messages, default=False)
+    except EOFError:
+        raise Refusal("Nothing was removed, because nobody could be asked. Add --yes.") from None
+    for removal in removals if agreed else ():
+        removal.remove()
+    results.print(f"Freed {total}." if agreed else "Nothing was removed.")

@@ -98,5 +98,9 @@ def pipeline(
 
 
 def _print_standing(registered: "Trained") -> None:
+    from pipelines.output.wording import describe_estimate
+
+    if registered.headline:
+        results.print(f"{describe_estimate(registered.headline)}.")
     standing = "the champion" if registered.champion else "not the champion"
     results.print(f"Registered {registered.name}/{registered.version}, which is {standing}.")

@@ -32,6 +32,8 @@ def find_layout(found: list[str], options: IngestOptions) -> Layout:
     if "image" not in names and "comments" not in names:
         raise Refusal(f"The table has no image column. {listed} Name it with --column image=NAME.")
     rating_names, target = _find_target(names, options, listed)
+    if target and target.kind == "score":
+        target = target.model_copy(update={"name": found[names.index(rating_names[0])]})
     used = [name for name in ROLES if name in names] + rating_names
     for name in used:
         if names.count(name) > 1:
@@ -45,13 +47,15 @@ def find_layout(found: list[str], options: IngestOptions) -> Layout:
 
 
 def _renamed(found: list[str], options: IngestOptions, listed: str) -> list[str]:
-    roles = {column_name(own): column_name(role) for role, own in options.columns.items()}
+    given = {column_name(role): column_name(own) for role, own in options.columns.items()}
+    # `--column group=` says that no column has that role.
+    roles = {own: role for role, own in given.items() if own}
     for own, role in roles.items():
         if not is_known(role, IngestOptions()):
             raise Refusal(f"--column takes {', '.join(ROLES)}, score or votes_N, not {role!r}.")
         if own not in found:
             raise Refusal(f"--column {role}={own}: the table has no column {own!r}. {listed}")
-    return [roles.get(name, "" if name in roles.values() else name) for name in found]
+    return [roles.get(name, "" if name in given else name) for name in found]
 
 
 def _find_target(

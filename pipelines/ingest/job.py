@@ -1,7 +1,5 @@
 """The ingest job: list the source, decode every image once, split, and write."""
 
-import hashlib
-import json
 import uuid
 from collections import Counter
 from dataclasses import dataclass, field
@@ -9,19 +7,18 @@ from dataclasses import dataclass, field
 from pydantic import BaseModel
 
 from cluster import environment
-from cluster.console import progress_bar, say
+from cluster.console import say
 from cluster.data.dataset import DataSet, is_data_set
-from cluster.data.image_files import find_images, read_image, relative_name
+from cluster.data.image_files import find_images, relative_name
 from cluster.executor import Executor
 from cluster.storage import Location
-from kallos.data import images
 from kallos.errors import Refusal
-from pipelines.ingest import public, shards
+from pipelines.ingest import public, writing
+from pipelines.ingest.inspection import inspect
 from pipelines.ingest.listing import Entry, IngestOptions, Listing, Rejection
 from pipelines.ingest.splits import assign_splits
 from pipelines.ingest.table import read_table
 
-_IMAGES_A_TASK = 64
 _CAUSES_SHOWN = 5
 
 
@@ -48,7 +45,7 @@ class Ingested(BaseModel):
 def ingest(source: str, out: str, options: IngestOptions) -> DataSet:
     destination = Location.of(out)
     destination.check_reachable()
-    shards.check_destination(destination)
+    writing.check_destination(destination)
     listing = list_source(Location.of(source), options)
     with Executor() as executor:
         return store(listing, destination, executor)
@@ -60,7 +57,7 @@ def open_data(data: Data, executor: Executor) -> DataSet:
         location = Location.of(data.address)
         location.check_reachable()
         if not is_data_set(location):
-            return keep_in_storage(list_source(location, data.options), executor)
+            return store(list_source(location, data.options), None, executor)
         if data.options != IngestOptions():
             raise Refusal(f"{location} is already ingested, so the ingest options do not apply.")
         data = DataSet.open(location)
@@ -68,22 +65,16 @@ def open_data(data: Data, executor: Executor) -> DataSet:
     return data
 
 
-def store(listing: Listing, destination: Location, executor: Executor) -> DataSet:
-    check(listing, executor)
-    destination.check_writable()
-    return _announced(listing, shards.replace_data_set(listing, destination, executor))
-
-
-def keep_in_storage(listing: Listing, executor: Executor) -> DataSet:
-    """Store it under a name that follows from the content, so that one source is stored once."""
-    check(listing, executor)
-    name = _storage_name(listing)
-    if is_data_set(folder := environment.storage() / "datasets" / name):
-        return _announced(listing, DataSet.open(folder))
-    folder.check_writable()
-    # Two commands that get here at once write the same files, and neither removes any.
-    dataset = shards.write_data_set(listing, folder, f"shards-{name[:12]}", executor)
-    return _announced(listing, dataset)
+def store(listing: Listing, destination: Location | None, executor: Executor) -> DataSet:
+    """Check the images, split the rows, and write. Without a destination, into storage."""
+    index = writing.contents_for(destination).index()
+    inspect(listing, index, executor)
+    assign_splits(listing)
+    refuse_if_too_many(listing)
+    (destination or environment.storage()).check_writable()
+    if destination is None:
+        return _announced(listing, writing.keep_in_storage(listing, index, executor))
+    return _announced(listing, writing.replace_data_set(listing, destination, index, executor))
 
 
 def check_exists(source: Location) -> None:
@@ -110,28 +101,6 @@ def list_source(source: Location, options: IngestOptions) -> Listing:
     return listing
 
 
-def check(listing: Listing, executor: Executor) -> None:
-    """Decode and hash every image, set aside what fails, and give each entry its split."""
-    with_images = [entry for entry in listing.entries if entry.image]
-    files = [entry.image for entry in with_images if entry.image]
-    chunks = [files[at : at + _IMAGES_A_TASK] for at in range(0, len(files), _IMAGES_A_TASK)]
-    with progress_bar("Checking images", len(with_images)) as show:
-        found = executor.map(_inspect, chunks, len(with_images), shards.reads_local_files(listing))
-        outcomes = (outcome for chunk in found for outcome in chunk)
-        for done, (entry, outcome) in enumerate(zip(with_images, outcomes, strict=True), 1):
-            if isinstance(outcome, str):
-                listing.rejected += entry.rejections(outcome)
-            else:
-                entry.hash, entry.size = outcome
-            show(done)
-    for entry in listing.entries:
-        if entry.image is None:
-            entry.hash = hashlib.sha256(json.dumps([entry.id, entry.comments]).encode()).hexdigest()
-    listing.entries = [entry for entry in listing.entries if entry.hash]
-    assign_splits(listing)
-    refuse_if_too_many(listing)
-
-
 def refuse_if_too_many(listing: Listing) -> None:
     failed = [rejection for rejection in listing.rejected if not rejection.is_expected]
     usable = sum(len(entry.lines) for entry in listing.entries)
@@ -144,7 +113,7 @@ def refuse_if_too_many(listing: Listing) -> None:
     example = next(rejection for rejection in counted if rejection.cause == cause)
     particulars = example.reason.partition(": ")[2]
     file = Location.of(environment.home()) / "logs" / f"rejected-{uuid.uuid4().hex[:8]}.csv"
-    shards.write_rejected(listing.rejected, file)
+    file.write(writing.rejected_csv(listing.rejected))
     others = "".join(f"\n  {n}: {other}" for other, n in _causes(counted)[1:_CAUSES_SHOWN])
     raise Refusal(
         f"{len(counted)} of {usable + len(counted)} rows cannot be used, which is more than a "
@@ -168,7 +137,7 @@ def summarise(dataset: DataSet) -> Ingested:
 
 
 def rejected_file(dataset: DataSet) -> Location:
-    return dataset.location / dataset.manifest.folder / shards.REJECTED
+    return dataset.contents.folder / dataset.manifest.files["rejected"]
 
 
 def _read_folder(folder: Location, options: IngestOptions) -> Listing:
@@ -184,25 +153,6 @@ _READERS = {
     "photonet": public.read_photonet,
     "dpc": public.read_dpc,
 }
-
-
-def _inspect(files: list[Location]) -> list[tuple[str, int] | str]:
-    """Each file's hash and size, or what is wrong with it."""
-    outcomes: list[tuple[str, int] | str] = []
-    for file in files:
-        try:
-            images.decode(data := read_image(file))
-            outcomes.append((hashlib.sha256(data).hexdigest(), len(data)))
-        except Refusal as reason:
-            outcomes.append(str(reason))
-    return outcomes
-
-
-def _storage_name(listing: Listing) -> str:
-    """Unlike the fingerprint, it covers all that the data set would hold."""
-    entries = [(e.hash, e.id, e.group, e.dpchallenge_id) for e in listing.entries]
-    whole = (shards.fingerprint(listing), listing.target, listing.rater_agreement, listing.rejected)
-    return hashlib.sha256(repr((whole, entries)).encode()).hexdigest()[:16]
 
 
 def _causes(rejected: list[Rejection]) -> list[tuple[str, int]]:

@@ -1,8 +1,13 @@
 """What every source is read into, before any image is opened."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
+import numpy as np
+import pyarrow as pa
+
+from cluster.data.ratings import RATINGS
 from cluster.storage import Location
 from kallos.data.targets import Target
 
@@ -30,12 +35,18 @@ class Entry:
     lines: list[int | None]
     image: Location | None = None
     comments: list[str] = field(default_factory=list)
+    # Its ratings combined: the votes in each bin, or a mean for each attribute.
     target: list[float] | None = None
+    # Each rater's name and ratings, where the source has them.
+    by_rater: list[tuple[str | None, list[float]]] | None = None
     group: str | None = None
+    family: str | None = None
     split: str | None = None
     dpchallenge_id: str | None = None
     hash: str = ""
     size: int = 0
+    picture: str = ""
+    perceptual_hash: str | None = None
 
     def rejections(self, reason: str) -> list["Rejection"]:
         return [Rejection(line, str(self.image or self.id), reason) for line in self.lines]
@@ -55,11 +66,37 @@ class Rejection:
         return self.reason.partition(":")[0]
 
 
+class Comparison(NamedTuple):
+    """A choice between two entries, by their ids."""
+
+    image_a: str
+    image_b: str
+    rater: str | None
+    outcome: float
+
+
 @dataclass
 class Listing:
     entries: list[Entry] = field(default_factory=list)
     rejected: list[Rejection] = field(default_factory=list)
     target: Target | None = None
-    rater_agreement: dict[str, float] = field(default_factory=dict)
+    comparisons: list[Comparison] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     generated: bool = False
+
+
+def ratings_table(entries: Sequence[Entry], target: Target) -> pa.Table:
+    """What was said of the entries, in the form in which a data set keeps it."""
+    said = [entry.by_rater or [(None, entry.target or [])] for entry in entries]
+    values = np.array([values for ratings in said for _, values in ratings], dtype=float)
+    is_histogram = target.kind == "votes" and values.shape[1] > 1
+    line, column = np.nonzero(values > 0 if is_histogram else ~np.isnan(values))
+    given, raters = values[line, column], [rater for ratings in said for rater, _ in ratings]
+    columns = {
+        "row": np.repeat(np.arange(len(entries)), list(map(len, said)))[line],
+        "rater": pa.array(raters, pa.string()).take(line),
+        "attribute": pa.array(target.attributes).take(column * (target.kind == "attributes")),
+        "value": np.array(target.bins)[column] if is_histogram else given,
+        "count": given if is_histogram else np.ones(len(given)),
+    }
+    return pa.table(columns, schema=RATINGS).sort_by([(name, "ascending") for name in columns])

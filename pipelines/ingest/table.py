@@ -3,21 +3,19 @@
 import ast
 import contextlib
 import json
-import math
 import posixpath
 import warnings
-from collections import Counter
 from typing import Any
 
 import numpy as np
 
+from cluster.data.ratings import combine
 from cluster.storage import Location
 from kallos.data.comments import normalise
 from kallos.data.targets import Target
 from kallos.errors import Refusal
-from kallos.evaluation.metrics import rater_agreement
 from pipelines.ingest import columns, ratings
-from pipelines.ingest.listing import Entry, IngestOptions, Listing, Rejection
+from pipelines.ingest.listing import Entry, IngestOptions, Listing, Rejection, ratings_table
 from pipelines.ingest.sheets import as_text, is_blank, read_sheet
 
 _SPLIT_NAMES = {
@@ -52,6 +50,8 @@ def read_table(file: Location, options: IngestOptions) -> Listing:
             if layout.target:
                 rating_cells = [cells[position] for position in layout.ratings]
                 entry.target = ratings.read_ratings(rating_cells, layout.target)
+                if "rater" in row:
+                    entry.by_rater = [(as_text(row["rater"]) or None, entry.target)]
         except Refusal as reason:
             item = as_text(row.get("image")) or as_text(row.get("id"))
             listing.rejected.append(Rejection(number, item, str(reason)))
@@ -134,24 +134,19 @@ def _refuse_conflicts(items: list[list[Entry]], found: list[str]) -> None:
 
 
 def _combine_raters(listing: Listing, items: list[list[Entry]]) -> None:
-    """Leave each item's combined rating on its first row."""
-    target = listing.target
+    """Leave all of each item's ratings on its first row, and their combination."""
+    target, firsts = listing.target, [rows[0] for rows in items]
     assert target is not None
-    given = [np.array([row.target for row in rows]) for rows in items]
-    if target.kind == "votes":
-        combined = [values.sum(axis=0).tolist() for values in given]
-    elif bins := _whole_number_bins(target, np.concatenate(given)):
-        listing.target = Target.votes(bins[0], bins[-1], len(bins))
-        tallies = (Counter(values[:, 0].tolist()) for values in given)
-        combined = [[float(tally[value]) for value in bins] for tally in tallies]
-    else:
-        combined = [[_mean(_rated(column)) for column in values.T] for values in given]
-    for rows, rating in zip(items, combined, strict=True):
-        rows[0].target = rating
-    for index, name in enumerate(target.names if target.kind != "votes" else ()):
-        agreement = rater_agreement([_rated(values[:, index]) for values in given])
-        if math.isfinite(agreement):
-            listing.rater_agreement[name] = agreement
+    if bins := _whole_number_bins(target, np.array([row.target for rows in items for row in rows])):
+        known = {"name": target.name, "scale_is_inferred": target.scale is None}
+        target = listing.target = Target.votes(bins[0], bins[-1], len(bins)).model_copy(
+            update=known
+        )
+    for first, rows in zip(firsts, items, strict=True):
+        first.by_rater = [said for row in rows for said in row.by_rater or ()]
+    combined = combine(ratings_table(firsts, target), target, len(firsts))
+    for first, rating in zip(firsts, combined.tolist(), strict=True):
+        first.target = rating
 
 
 def _whole_number_bins(target: Target, values: np.ndarray) -> range | None:
@@ -160,11 +155,3 @@ def _whole_number_bins(target: Target, values: np.ndarray) -> range | None:
     low, high = target.scale or (values.min(), values.max())
     whole = (values % 1 == 0).all() and low % 1 == 0 and high % 1 == 0
     return range(int(low), int(high) + 1) if whole and 0 < high - low < _MOST_BINS else None
-
-
-def _rated(values: np.ndarray) -> list[float]:
-    return values[~np.isnan(values)].tolist()
-
-
-def _mean(values: list[float]) -> float:
-    return math.fsum(values) / len(values) if values else math.nan

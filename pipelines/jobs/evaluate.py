@@ -1,26 +1,36 @@
 """The evaluate job: a model's figures on one split, over every unseen row exactly once."""
 
+import math
+import statistics
 from collections.abc import Set
 from dataclasses import dataclass
 
 from pydantic import BaseModel
 
 from cluster import registry
-from cluster.console import say
-from cluster.data.dataset import SPLITS, DataSet, Selection
+from cluster.data.dataset import DataSet
+from cluster.data.manifest import SPLITS
+from cluster.data.selection import Selection
 from cluster.executor import Executor
 from kallos import bundle
 from kallos.data.rows import Rows, count
-from kallos.data.targets import Target
+from kallos.data.targets import Question, Target
 from kallos.errors import Refusal
-from kallos.evaluation.metrics import Metrics, bootstrap_intervals
+from kallos.evaluation.bootstrap import bootstrap_intervals
+from kallos.evaluation.evidence import CrossValidated, Estimate, Evidence
+from kallos.evaluation.metrics import Metrics
 from kallos.predictor import Predictor
 from kallos.tasks.scorer import ScoringTask
 from kallos.tasks.task import Task
 from pipelines.ingest.job import Data, open_data
 from training.assessment import Assessment, assess
+from training.evidence import estimate
 from training.precompute import reader_for
 from training.preparation import check_inputs
+
+# A split with this many rows speaks for itself. With fewer, cross-validation is better founded.
+_ENOUGH_ROWS_TO_LEAD = 100
+_FREE_OF_SCALE = ("srcc", "plcc", "top_tenth")
 
 
 class FailedRow(BaseModel):
@@ -38,10 +48,18 @@ class Evaluated(BaseModel):
     failed: list[FailedRow]
     seen_in_training: int
     seen_in_pretraining: int
+    # The best-founded figure: the split's, or on the model's own data its cross-validated one.
+    headline: Estimate | None
     metrics: Metrics
     intervals: Metrics
     baseline: Metrics
+    # By attribute, the rating above which a row counts as good.
+    thresholds: dict[str, float]
+    cross_validated: CrossValidated | None
     rater_agreement: dict[str, float]
+    # About the most correlation with these mean ratings that their own noise allows.
+    ceiling: float | None
+    notes: list[str]
     data_fingerprint: str
 
 
@@ -63,14 +81,20 @@ def evaluate(model: str, data: Data, split: str = "test", missing_rate: float = 
         selection = _unseen_rows(dataset, split, seen.rated, missing_rate)
         assessment = assess_bundle(predictor, selection, executor)
 
-    comparable = _on_one_scale(task, selection.target)
-    if not comparable:
-        say("The model and the data have different scales, so only correlations are reported.")
+    comparable, notes = _compare_questions(task, dataset)
 
     def measure(rows: Rows) -> Metrics:
         return task.metrics(rows) if comparable else _correlations(task.metrics(rows))
 
     rows, ids = assessment.rows, list(selection.values("id")) if assessment.failures else []
+    intervals, evidence = bootstrap_intervals(measure, rows), Evidence.of(card.provenance)
+    headline = estimate(task, rows, intervals[task.selection_metric], split)
+    is_own_data = card.provenance.get("data_fingerprint") == dataset.manifest.fingerprint
+    if evidence and evidence.cross_validated and is_own_data and count(rows) < _ENOUGH_ROWS_TO_LEAD:
+        headline = max(
+            filter(None, (headline, evidence.headline)), key=lambda e: e.rows, default=None
+        )
+    scorer = task if isinstance(task, ScoringTask) else None
     summary = Evaluated(
         model=card.name,
         version=card.version,
@@ -80,7 +104,14 @@ def evaluate(model: str, data: Data, split: str = "test", missing_rate: float = 
         seen_in_training=selection.left_out,
         seen_in_pretraining=selection.without(seen.pixels_only).left_out,
         metrics=measure(rows),
-        intervals=bootstrap_intervals(measure, rows),
+        headline=headline,
+        intervals=intervals,
+        thresholds=dict(zip(scorer.target.attributes, scorer.thresholds, strict=True))
+        if scorer
+        else {},
+        cross_validated=evidence.cross_validated if evidence else None,
+        ceiling=_ceiling(scorer.target, dataset) if scorer else None,
+        notes=notes,
         baseline=task.baseline(rows) if comparable else {},
         rater_agreement=dataset.manifest.rater_agreement,
         data_fingerprint=dataset.manifest.fingerprint,
@@ -89,8 +120,7 @@ def evaluate(model: str, data: Data, split: str = "test", missing_rate: float = 
 
 
 def assess_bundle(predictor: Predictor, selection: Selection, executor: Executor) -> Assessment:
-    if isinstance(predictor.task, ScoringTask):
-        _check_targets_meet(predictor.task.target, selection.target)
+    check_targets_meet(predictor.task, selection.target)
     return assess(predictor, reader_for(predictor, [selection], executor), selection, executor)
 
 
@@ -100,29 +130,52 @@ def _unseen_rows(dataset: DataSet, split: str, seen: Set[str], missing_rate: flo
     if selection.left_out and not len(selection):
         raise Refusal(
             f"All {selection.left_out} rows of the {split} split were seen in training, "
-            "so none is left to evaluate on."
+            "themselves, as copies or by their group, so none is left to evaluate on."
         )
     if not len(selection):
         raise Refusal(f"The {split} split is empty. Choose another --split, or --split all.")
     return selection
 
 
-def _check_targets_meet(model: Target, data: Target | None) -> None:
+def check_targets_meet(task: Task, data: Target | None) -> None:
+    if not isinstance(task, ScoringTask):
+        return
     if data is None:
         raise Refusal("The data set has no ratings to compare the scores with.")
-    if not set(model.names) & set(data.names):
-        raise Refusal(f"The model predicts {model.describe()}; the data has {data.describe()}.")
+    if set(task.target.columns_in(data)) == {None}:
+        raise Refusal(
+            f"The model predicts {task.target.describe()}; the data has {data.describe()}."
+        )
 
 
-def _on_one_scale(task: Task, data: Target | None) -> bool:
-    if not isinstance(task, ScoringTask) or data is None:
-        return True
-    return None in (task.target.scale, data.scale) or task.target.scale == data.scale
+def _compare_questions(task: Task, dataset: DataSet) -> tuple[bool, list[str]]:
+    """Whether errors can be measured as well as correlations, and what a reader must be told."""
+    if not isinstance(task, ScoringTask) or (target := dataset.manifest.target) is None:
+        return True, []
+    shared = [column for column in task.target.columns_in(target) if column is not None]
+    ours, theirs = (
+        task.question,
+        Question.of(target, dataset.select(*SPLITS).labels()["scores"][:, shared]),
+    )
+    difference = f"The model learned {ours.describe()}, and the data has {theirs.describe()}"
+    if not ours.is_on_the_scale_of(theirs):
+        return False, [f"{difference}. The scales differ, so only the ranking is measured."]
+    return True, [] if ours.is_about_the_same(theirs) else [f"{difference}."]
+
+
+def _ceiling(model: Target, dataset: DataSet) -> float | None:
+    """A perfect model's correlation with a mean rating is the root of that mean's reliability."""
+    target, agreement = dataset.manifest.target, dataset.manifest.rater_agreement
+    assert target is not None
+    names = [target.names[column] for column in model.columns_in(target) if column is not None]
+    if not agreement.keys() >= set(names):
+        return None
+    return statistics.mean(math.sqrt(max(agreement[name], 0)) for name in names)
 
 
 def _correlations(metrics: Metrics) -> Metrics:
     return {
         name: _correlations(value) if isinstance(value, dict) else value
         for name, value in metrics.items()
-        if isinstance(value, dict) or name in ("srcc", "plcc")
+        if isinstance(value, dict) or name in _FREE_OF_SCALE
     }

@@ -10,15 +10,17 @@ import torch
 from pydantic import Field
 
 from cluster.console import progress_bar, say
-from cluster.data.dataset import SPLITS, DataSet, Piece, is_data_set
+from cluster.data.dataset import DataSet, is_data_set
+from cluster.data.manifest import SPLITS
 from cluster.data.row_reader import squares_of
+from cluster.data.selection import Piece
 from cluster.executor import Executor
 from cluster.storage import Location
 from kallos.errors import Refusal, or_raise
 from kallos.settings import Settings
 from kallos.synthetic import expansion
 from kallos.visuals.overlays import as_png
-from pipelines.ingest import job, shards
+from pipelines.ingest import job, writing
 from pipelines.ingest.listing import Entry, Listing, Rejection
 
 _IMAGES_A_PASS = 4
@@ -51,7 +53,7 @@ class Expanded(job.Ingested):
 def expand(options: ExpandOptions, out: Location, real_data: job.Data | None) -> Expanded:
     expansion.check_diffusers_is_installed()
     out.check_writable()
-    shards.check_destination(out)
+    writing.check_destination(out)
     if is_data_set(out) and not DataSet.open(out).manifest.generated:
         raise Refusal(f"{out} holds a data set of real images. Choose another --out.")
     # Hidden, so that ingesting `out` as a folder never takes these for real paintings.

@@ -1,23 +1,15 @@
-"""The champion gate: a new version takes the alias only by beating its holder on fair rows."""
-
-import numpy as np
+"""The champion gate: whether a new version takes the alias, decided on evidence."""
 
 from cluster import registry, tracking
 from cluster.console import say
 from cluster.data.dataset import DataSet
 from cluster.executor import Executor
 from kallos import bundle
-from kallos.data.rows import count, take
 from kallos.errors import Refusal
-from kallos.evaluation.metrics import improves
-from kallos.predictor import Predictor
-from pipelines.jobs.evaluate import assess_bundle
-from pipelines.output.tables import number
-from training.preparation import check_inputs
+from kallos.evaluation.comparison import challenger_wins
+from pipelines.jobs.compare import Compared, Contender, NoFairRows, compare_on
+from pipelines.output.wording import describe_comparison
 
-FEWEST_ROWS = 20
-# Rounding differs a little between batches and devices.
-_TIE = 1e-6
 _VERDICT = "gate"
 
 
@@ -26,7 +18,7 @@ def judge(version: registry.Version, dataset: DataSet, executor: Executor) -> st
     run = tracking.Run(version.run_id)
     # A run is judged once, or running it again could undo a roll-back.
     if (verdict := run.tags().get(_VERDICT)) is None:
-        wins, verdict = _compare(version, dataset, run, executor)
+        wins, verdict = _decide(version, dataset, run, executor)
         if wins:
             registry.crown(version)
         run.set_tags({_VERDICT: verdict})
@@ -43,47 +35,35 @@ def promote(name: str, version_number: int) -> str:
     return f"{version} is the champion" + (f", in place of {before}." if before else ".")
 
 
-def _compare(
+def _decide(
     version: registry.Version, dataset: DataSet, run: tracking.Run, executor: Executor
 ) -> tuple[bool, str]:
     champion = registry.champion_of(version.name)
-    if champion in (None, version):
+    if champion is None or champion == version:
         return True, f"{version} is the champion, as there was none."
-    assert champion is not None
+    override = f"To override: kallos promote {version.name} {version.number}"
     try:
-        metric, rows, old, new = _measure_both(champion, version, dataset, executor)
+        old, new = Contender(champion.bundle()), Contender(version.bundle())
+        compared = compare_on([old, new], dataset, executor)
+    except NoFairRows as reason:
+        better, figures = None, str(reason)
     except Refusal as reason:
-        override = f"kallos promote {version.name} {version.number}"
-        return False, f"{champion} stays champion. {reason} To override: {override}"
-    run.log_metrics({_VERDICT: {"rows": rows, f"champion_{metric}": old, f"new_{metric}": new}})
-    figures = (
-        f"On {rows} val rows that neither trained on, {metric} is {number(new)} for {version} "
-        f"and {number(old)} for {champion}."
-    )
-    if abs(new - old) <= _TIE:
-        return False, f"{champion} stays champion on a tie. {figures}"
-    if improves(metric, new, old):
-        return True, f"{version} is the new champion. {figures}"
-    return False, f"{champion} stays champion. {figures}"
+        return False, f"{champion} stays champion. {reason} {override}"
+    else:
+        better, figures = compared.better, describe_comparison(compared)
+        run.log_metrics({_VERDICT: _as_metrics(compared)})
+    wins, why = challenger_wins(better, old.standing(), new.standing())
+    if wins:
+        return True, f"{version} is the new champion: it {why}. {figures}"
+    return False, f"{champion} stays champion: {version} {why}. {figures} {override}"
 
 
-def _measure_both(
-    champion: registry.Version, challenger: registry.Version, dataset: DataSet, executor: Executor
-) -> tuple[str, int, float, float]:
-    folders = [champion.bundle(), challenger.bundle()]
-    predictors = [Predictor(folder, "cpu") for folder in folders]
-    old, new = (predictor.task for predictor in predictors)
-    if old.objective != new.objective:
-        raise Refusal(f"It is for {old.objective}, and {challenger} is for {new.objective}.")
-    check_inputs(old, dataset, "It")
-    seen = bundle.read_seen(folders[0]) | bundle.read_seen(folders[1])
-    rows = dataset.select("val", without=seen.trained_on(new.learns_from_people))
-    if len(rows) < FEWEST_ROWS:
-        raise Refusal(
-            f"Only {len(rows)} val rows are new to both, and a comparison needs {FEWEST_ROWS}."
-        )
-    assessments = [assess_bundle(predictor, rows, executor) for predictor in predictors]
-    failed = [position for assessment in assessments for position in assessment.failures]
-    shared = [take(one.rows, ~np.isin(one.rows["position"], failed)) for one in assessments]
-    metric = new.selection_metric
-    return metric, count(shared[0]), old.metrics(shared[0])[metric], new.metrics(shared[1])[metric]
+def _as_metrics(compared: Compared) -> dict[str, float]:
+    return {
+        "rows": compared.rows,
+        f"champion_{compared.metric}": compared.first,
+        f"new_{compared.metric}": compared.second,
+        "difference": compared.difference,
+        "difference_low": compared.interval[0],
+        "difference_high": compared.interval[1],
+    }

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from cluster import environment
+from cluster import environment, leases
 from cluster.data.image_files import Input
 from cluster.storage import Location
 from pipelines.output.score_table import Line
@@ -23,6 +23,7 @@ class Journal:
 
     @classmethod
     def open(cls, out: Location, model_digest: str, comments: Sequence[str]) -> "Journal":
+        leases.hold("scores")
         name = hashlib.sha256(repr((out.uri, model_digest, list(comments))).encode()).hexdigest()
         (folder := environment.storage() / "scores" / name[:24]).check_writable()
         return cls(folder)

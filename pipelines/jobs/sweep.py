@@ -71,6 +71,7 @@ def sweep(
         tracked, metric = ledger.sweep.tracked, prepared.watch
         with tracked.running():
             tracked.log_params({"sweep": plan.name} | plan.identity())
+            tracked.set_tags({"data": dataset.location})
             # Frozen features are computed here once, not by every trial at the same time.
             precompute(prepared, executor)
             say(f"Running {plan.trials} trials, {at_once} at a time. To resume, add --run {run}")

@@ -11,6 +11,7 @@ from cluster.console import say
 from cluster.data.dataset import DataSet
 from cluster.executor import Executor
 from kallos import bundle
+from kallos.evaluation.evidence import CrossValidated, Estimate, Evidence
 from kallos.evaluation.metrics import Metrics
 from pipelines.ingest.job import Data, open_data
 from pipelines.jobs import gate
@@ -31,7 +32,11 @@ class Trained(BaseModel):
     champion: bool
     # What the gate decided, and why.
     gate: str
+    # On `val`, where there is one.
     metrics: Metrics
+    # The best-founded figure.
+    headline: Estimate | None
+    cross_validated: CrossValidated | None
 
 
 def train(
@@ -74,7 +79,8 @@ def check_start(name: str, run: str) -> None:
 
 def put_to_gate(version: registry.Version, dataset: DataSet, executor: Executor) -> Trained:
     verdict = gate.judge(version, dataset, executor)
-    measured = bundle.read_card(version.bundle()).provenance["metrics"]
+    provenance = bundle.read_card(version.bundle()).provenance
+    measured, evidence = provenance["metrics"], Evidence.of(provenance)
     return Trained(
         name=version.name,
         version=version.number,
@@ -82,6 +88,8 @@ def put_to_gate(version: registry.Version, dataset: DataSet, executor: Executor)
         champion=registry.champion_of(version.name) == version,
         gate=verdict,
         metrics=measured.get("val") or measured.get("cv") or measured["train"],
+        headline=evidence.headline if evidence else None,
+        cross_validated=evidence.cross_validated if evidence else None,
     )
 
 

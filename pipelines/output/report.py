@@ -10,13 +10,14 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from cluster.data.dataset import Selection
+from cluster.data.selection import Selection
 from cluster.storage import Location
 from kallos.data import images
 from kallos.data.rows import Rows
 from kallos.tasks.scorer import ScoringTask
 from pipelines.jobs.evaluate import Evaluation
-from pipelines.output import overwriting, tables
+from pipelines.output import overwriting, tables, wording
+from pipelines.output.predictions import predictions_csv
 
 _EXAMPLES = 8
 _THUMBNAIL = 220
@@ -36,14 +37,19 @@ def render_report(evaluation: Evaluation) -> bytes:
     from kallos.visuals import plots  # Matplotlib is slow to import.
 
     task, evaluated = evaluation.task, evaluation.evaluated
-    charts, galleries = {}, {}
+    charts, galleries, predictions = {}, {}, None
     if isinstance(task, ScoringTask):
-        charts = plots.of_scores(evaluated, task.target.names)
+        charts = plots.of_scores(evaluated, task.target.attributes)
+        if cross_validated := evaluation.summary.cross_validated:
+            charts["learning_curve"] = plots.of_learning_curve(cross_validated.learning_curve)
+        predictions = base64.b64encode(predictions_csv(evaluation)).decode()
         galleries = _galleries(evaluated, evaluation.selection)
     template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True).render(
         summary=evaluation.summary,
-        headline=tables.headline(evaluation.summary),
+        verdict=wording.verdict(evaluation.summary),
+        introduction=wording.introduction(evaluation.summary),
+        predictions=predictions,
         tables=tables.of_evaluation(evaluation.summary),
         charts={name.replace("_", " "): _embedded(chart, "png") for name, chart in charts.items()},
         galleries=galleries,
@@ -68,16 +74,12 @@ def _galleries(evaluated: Rows, selection: Selection) -> dict[str, list[dict[str
 
 def _look_up(selection: Selection, positions: set[int]) -> dict[int, dict[str, Any]]:
     """The id, thumbnail and comments of the rows at those positions in the selection."""
-    shown, start = {}, 0
-    for piece in selection.pieces:
-        wanted = positions.intersection(range(start, start + len(piece.indices)))
-        table = piece.table(["id", "image", "comments"]) if wanted else None
-        for position in wanted:
-            row = table.slice(position - start, 1).to_pylist()[0]  # type: ignore[union-attr]
-            thumbnail = row["image"] and _thumbnail(row["image"])
-            shown[position] = {"id": row["id"], "image": thumbnail, "comments": row["comments"]}
-        start += len(piece.indices)
-    return shown
+    wanted = np.isin(np.arange(len(selection)), list(positions))
+    ids, files, comments = map(selection.where(wanted).values, ("id", "image", "comments"))
+    return {
+        position: {"id": name, "image": file and _thumbnail(file), "comments": said}
+        for position, name, file, said in zip(sorted(positions), ids, files, comments, strict=True)
+    }
 
 
 def _thumbnail(data: bytes) -> str:

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,12 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         csv.writer(file).writerows(map(_as_cell, row) for row in itertools.chain([header], rows))
+
+
+def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        write_csv(file := Path(folder, "table.csv"), header, rows)
+        return file.read_bytes()
 
 
 def as_written(cell: str) -> str:

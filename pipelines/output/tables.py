@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from kallos.evaluation.evidence import CROSS_VALIDATION
 from kallos.evaluation.metrics import METRICS, Metrics
 
 if TYPE_CHECKING:
@@ -22,30 +23,22 @@ class TextTable:
     rows: list[list[str]]
 
 
-def headline(summary: Evaluated) -> str:
-    model = "/".join(filter(None, (summary.model, summary.version)))
-    text = (
-        f"{model} on {summary.rows} rows of {summary.split}. "
-        f"{summary.seen_in_training} rows seen in training were left out."
-    )
-    if failed := summary.failed:
-        text += f" {len(failed)} rows failed, such as {failed[0].id}: {failed[0].error}."
-    if summary.seen_in_pretraining:
-        text += f" {summary.seen_in_pretraining} were seen, unrated, in pre-training."
-    for name, agreement in summary.rater_agreement.items():
-        if "attributes" not in summary.metrics:
-            text += f" The raters' agreement on {name}, as ICC(1,k), is {agreement:.3f}."
-    return text
-
-
 def of_evaluation(summary: Evaluated) -> list[TextTable]:
     metrics, intervals = summary.metrics, summary.intervals
-    found = [_overall("Metrics", metrics, intervals, summary.baseline)]
+    found = [
+        _overall(f"On {summary.rows} rows of {summary.split}", metrics, intervals, summary.baseline)
+    ]
     if hidden := metrics.get("without_comments"):
         title = "With every comment hidden"
         found.append(_overall(title, hidden, intervals["without_comments"], summary.baseline))
     if "attributes" in metrics:
         found.append(_by_attribute(summary))
+    if cross := summary.cross_validated:
+        title = f"Cross-validated on the model's {cross.rows} training rows"
+        table = _overall(title, cross.metrics, cross.intervals, {})
+        table = TextTable(title, table.header[:-1], [row[:-1] for row in table.rows])
+        leads = summary.headline is not None and summary.headline.source == CROSS_VALIDATION
+        found.insert(0 if leads else len(found), table)
     return found
 
 
@@ -72,7 +65,7 @@ def label(name: str) -> str:
 
 
 def _span(interval: list[float]) -> str:
-    return "–" if math.isnan(interval[0]) else f"{interval[0]:.3f} to {interval[1]:.3f}"
+    return "–" if number(interval[0]) == "–" else f"{interval[0]:.3f} to {interval[1]:.3f}"
 
 
 def _overall(title: str, metrics: Metrics, intervals: Metrics, baseline: Metrics) -> TextTable:
@@ -81,17 +74,18 @@ def _overall(title: str, metrics: Metrics, intervals: Metrics, baseline: Metrics
         for name, value in metrics.items()
         if not isinstance(value, dict)
     ]
-    return TextTable(title, ["Metric", "Model", "95% interval", "Constant baseline"], rows)
+    return TextTable(title, ["Metric", "Model", "95% interval", "Baseline"], rows)
 
 
 def _by_attribute(summary: Evaluated) -> TextTable:
     agreement = summary.rater_agreement
-    header = ["Attribute", *map(label, _ATTRIBUTE_METRICS), "SRCC interval"]
+    header = ["Attribute", *map(label, _ATTRIBUTE_METRICS), "SRCC interval", "Good above"]
     rows = [
         [
             name,
             *(number(measured.get(metric)) for metric in _ATTRIBUTE_METRICS),
             _span(summary.intervals["attributes"][name]["srcc"]),
+            f"{summary.thresholds[name]:.3g}",
             *([number(agreement.get(name))] if agreement else []),
         ]
         for name, measured in summary.metrics["attributes"].items()

@@ -16,11 +16,11 @@ from kallos.config import beside_or_built_in, dotted
 from kallos.errors import Refusal
 from kallos.synthetic import expansion
 from pipelines.ingest import job as ingest
-from pipelines.ingest import shards
+from pipelines.ingest import writing
 from pipelines.ingest.listing import Format, IngestOptions, Listing
 from pipelines.ingest.synthetic import SYNTHETIC, synthetic_source
 from pipelines.jobs import evaluate, expand, score, serve, sweep, train
-from pipelines.output import tables
+from pipelines.output import wording
 from pipelines.output.report import check_report_file, write_report
 from pipelines.output.score_table import ScoreTable
 from pipelines.workflow.step import Context, Result, Step
@@ -71,10 +71,9 @@ class IngestStep(Step):
         listing = ingest.list_source(source, options)
 
         def work(run: str) -> Result:
+            if out := Location.of(self.out) if self.out else None:
+                writing.check_destination(out)
             with Executor() as executor:
-                if self.out is None:
-                    return _as_result(ingest.summarise(ingest.keep_in_storage(listing, executor)))
-                shards.check_destination(out := Location.of(self.out))
                 return _as_result(ingest.summarise(ingest.store(listing, out, executor)))
 
         return context.once(["ingest", self.out, _source_digest(listing)], work, _is_still_there)
@@ -139,6 +138,13 @@ def _as_version(trained: train.Trained) -> Result:
     return Result.of(trained, f"{trained.name}/{trained.version}")
 
 
+def _is_still_registered(result: Result) -> bool:
+    """By its run, because a deleted model's numbers are given out again."""
+    runs = {result.field("run_id"), *(trial["run_id"] for trial in result.field("trials") or ())}
+    versions = registry.versions_of(result.field("name"))
+    return any(str(version) == result.value and version.run_id in runs for version in versions)
+
+
 class TrainStep(_LearningStep):
     recipe: str = "quick"
     # An earlier sweep step, whose best trial's settings are used.
@@ -159,6 +165,7 @@ class TrainStep(_LearningStep):
             lambda run: _as_version(
                 train.train(chosen, dataset, self.name, self.workers, run, parts)
             ),
+            _is_still_registered,
         )
 
     def _recipe(self, context: Context) -> Recipe:
@@ -196,7 +203,9 @@ class SweepStep(_LearningStep):
             return Result.of(swept, f"{swept.name}/{swept.version}", params=swept.trials[0].params)
 
         settings = [plan.recipe.resolved(), plan.identity(), _excluded(plan.recipe)]
-        return context.once(["sweep", settings, self.identity(dataset, parts)], work)
+        return context.once(
+            ["sweep", settings, self.identity(dataset, parts)], work, _is_still_registered
+        )
 
     def _plan(self, context: Context) -> search_space.Sweep:
         file = self.sized(self.sweep, context)
@@ -222,9 +231,8 @@ class EvaluateStep(Step):
             found = evaluate.evaluate(str(folder), dataset, self.split, self.missing_rate)
             in_storage = environment.storage() / "reports" / f"{run}.html"
             write_report(found, report := Location.of(self.report or in_storage.uri))
-            metric = found.task.selection_metric
-            figure = f"{tables.label(metric)} {tables.number(found.summary.metrics[metric])}"
-            text = f"{tables.headline(found.summary)} {figure}. The report is in {report}"
+            said = [wording.introduction(found.summary), wording.verdict(found.summary)[0]]
+            text = " ".join([*said, f"The report is in {report}"])
             return Result.of(found.summary, report.uri, text=text)
 
         asked = self.model_dump(exclude={"model", "data"})

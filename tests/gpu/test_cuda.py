@@ -18,6 +18,7 @@ from kallos.compute.devices import place, upload
 from kallos.compute.micro_batches import rows_that_fit
 from kallos.compute.optimisation import make_optimiser, optimise, ready_for_training
 from kallos.config import descriptions
+from kallos.data.seen import Seen
 from kallos.predictor import Predictor
 from kallos.synthetic.photos import draw_photo
 from training import checkpoint
@@ -94,7 +95,7 @@ def test_a_model_trained_on_the_gpu_resumes_and_answers_alike_on_the_cpu(on_cpu,
     trained = on_gpu(task)
     if task.learns_by_gradient:
         assert_resumes(trained.train(), on_gpu(task).train(), rows, settings, tmp_path)
-    bundle.save(trained.eval(), tmp_path / "bundle", "model", bundle.Seen(), {})
+    bundle.save(trained.eval(), tmp_path / "bundle", "model", Seen(), {})
     here, there = Predictor(tmp_path / "bundle", "cpu"), Predictor(tmp_path / "bundle")
     assert there.task.device.type == "cuda"
     photo, file = draw_photo(0, comments=True), io.BytesIO()

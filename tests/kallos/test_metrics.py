@@ -6,6 +6,7 @@ import torch
 from scipy import stats
 
 from kallos.evaluation import metrics
+from kallos.evaluation.bootstrap import bootstrap_intervals
 from kallos.evaluation.calibration import RatingSummary, conformal_margins
 from kallos.tasks.losses import emd_loss, masked_mse
 
@@ -74,7 +75,7 @@ def test_bootstrap_interval_of_a_mean_is_wider_when_rows_come_in_groups():
 
     def width(groups):
         rows = {"value": values, "group": groups}
-        return np.ptp(metrics.bootstrap_intervals(lambda r: {"m": r["value"].mean()}, rows)["m"])
+        return np.ptp(bootstrap_intervals(lambda r: {"m": r["value"].mean()}, rows)["m"])
 
     assert width(np.arange(400)) == pytest.approx(2 * 1.96 * values.std() / 20, rel=0.1)
     assert width(np.arange(400) // 4) == pytest.approx(2 * 1.96 * values.std() / 10, rel=0.1)
@@ -95,4 +96,14 @@ def test_percentile_places_a_score_among_the_training_ratings():
 def test_rater_agreement_is_shrout_and_fleiss_figure():
     # Their table of six targets and four judges, for which ICC(1,4) is 0.44.
     table = [[9, 2, 5, 8], [6, 1, 3, 2], [8, 4, 6, 8], [7, 1, 2, 6], [10, 5, 6, 9], [6, 2, 4, 7]]
-    assert metrics.rater_agreement(table) == pytest.approx(0.44, abs=0.005)
+    sums = ((np.array(table) ** power).sum(axis=1) for power in range(3))
+    assert metrics.rater_agreement(*sums) == pytest.approx(0.44, abs=0.005)
+
+
+def test_the_top_tenth_counts_ties_fairly():
+    true = np.arange(20.0)
+    assert [metrics.top_tenth(predicted, true) for predicted in (true, -true)] == [1, 0]
+    assert metrics.top_tenth(np.r_[99, true[1:]], true) == 0.5
+    assert metrics.top_tenth(np.zeros(20), true) == pytest.approx(0.1)
+    # Five rows have people's best rating, and any two of them will do.
+    assert metrics.top_tenth(-np.abs(true - 15.5), true.clip(max=15)) == 1

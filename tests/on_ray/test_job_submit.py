@@ -19,7 +19,11 @@ def test_a_submitted_pipeline_runs_the_submitted_code_to_a_served_champion(team,
     for file, old, new in [
         ("pipelines/workflow/pipeline.py", 'f"Step {number}', 'f"Submitted step {number}'),
         ("training/loop.py", '{"train": {"loss"', '{"train": {"submitted": 1, "loss"'),
-        ("kallos/predictor.py", '{"model": self.card.name}', '{"model": self.card.name.upper()}'),
+        (
+            "kallos/predictor.py",
+            "name, version = self.card.name,",
+            "name, version = self.card.name.upper(),",
+        ),
     ]:
         text = (tmp_path / file).read_text()
         assert old in text

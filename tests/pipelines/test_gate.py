@@ -1,79 +1,76 @@
-import json
+"""The champion gate and `kallos compare`, through the commands."""
 
+import numpy as np
 import pytest
 
 from cluster import registry, tracking
 from cluster.executor import Executor
 from pipelines.jobs import gate
-from tests.support.local import Local, ingest, register
-
-pytestmark = pytest.mark.slow
 
 
-@pytest.fixture
-def contest(small_table, tmp_path, home):
-    """Trains a version of `photos` on an altered copy of the table, and puts it to the gate."""
-    rows = [json.loads(line) for line in small_table.read_text().splitlines()]
-
-    def enter(alter=list, values=None, **options):
-        (folder := tmp_path / str(len(list(tmp_path.iterdir())))).mkdir()
-        (table := folder / "t.jsonl").write_text("\n".join(map(json.dumps, alter(rows))))
-        dataset = ingest(table, folder / "set", images=str(small_table.parent), **options)
-        version = register(
-            Local.of("quick-tiny", dataset, values).save(folder / "made", "m"), "photos", folder
-        )
-        return gate.judge(version, dataset, Executor()), version
-
-    return enter
-
-
-def shuffled(rows):
-    images = [row["image"] for row in rows[:64]]
-    moved = zip(rows, images[5:] + images[:5], strict=False)
-    return [row | {"image": image} for row, image in moved] + rows[64:]
+def shuffled(table):
+    return np.random.default_rng(0).permutation(table["score"])
 
 
 def champion():
     return registry.champion_of("photos").number
 
 
-def test_shuffled_ratings_do_not_win_and_a_better_model_does(contest):
-    contest(lambda rows: rows[:10] + rows[64:])
-    assert champion() == "1"
-    verdict, _ = contest(shuffled)
-    assert (champion(), "photos/1 stays champion. On 25 val rows" in verdict) == ("1", True)
-    verdict, version = contest()
-    assert (champion(), "photos/3 is the new champion" in verdict) == ("3", True)
-    logged = tracking.client().get_run(version.run_id).data
-    assert logged.metrics["gate/new_srcc"] > logged.metrics["gate/champion_srcc"]
-    assert logged.tags["gate"] == verdict
+def test_more_ratings_promote_and_shuffled_ones_or_another_column_do_not(album, train):
+    train(album(50))
+    more = train(album(150))
+    assert (more["champion"], "out of fold" in more["gate"]) == (True, True), more["gate"]
+    assert "95% interval" in more["gate"]
+    logged = tracking.client().get_run(more["run_id"]).data
+    assert logged.metrics["gate/difference_low"] < logged.metrics["gate/difference_high"]
+    assert logged.tags["gate"] == more["gate"]
 
-
-def as_split(rows, split):
-    return [row | {"split": split} for row in rows]
-
-
-def test_the_champion_stays_where_no_fair_win_is_possible(contest):
-    contest()
-    for arguments, why in [
-        ({}, "on a tie"),
-        ({"alter": lambda rows: rows[:83]}, "Only 19 val rows are new to both"),
-        # The champion trained on these.
-        (
-            {"alter": lambda rows: as_split(rows[:30], "val") + as_split(rows[30:], "train")},
-            "Only 0",
-        ),
-        ({"target": ("votes_5",)}, "is for a single score"),
-        ({"scale": (0, 9)}, "on 0 to 9"),
+    for table, options, why in [
+        (album(150), (), "had no more or newer ratings"),
+        (album(120, "fewer.csv"), (), "had no more or newer ratings"),
+        (album(170, "shuffled.csv", score=shuffled), (), "better than chance"),
+        (album(170, "b.csv", calm=lambda t: 10 - t["score"]), ("--target", "calm"), "is for calm"),
+        (album(170, "c.csv", score=lambda t: 10 * t["score"]), (), "is for a single score from"),
     ]:
-        verdict, _ = contest(**arguments)
-        assert (champion(), why in verdict) == ("1", True), verdict
+        verdict = train(table, *options)["gate"]
+        assert (champion(), why in verdict, "kallos promote" in verdict) == ("2", True, True), (
+            verdict
+        )
+
+    corrected = album(150, score=lambda table: table["score"] + 0.5 * (table.index == 3))
+    assert "more or newer ratings" in train(corrected)["gate"]
+    assert champion() == "8"
 
 
-def test_promote_overrides_and_rolls_back_and_a_rerun_does_not_undo_it(contest, cli):
-    contest(shuffled)
-    verdict, winner = contest()
+def test_a_clearly_better_version_wins_even_on_fewer_ratings(album, train, cli):
+    noisy = album(
+        110,
+        "noisy.csv",
+        score=lambda table: np.where(table.index % 3, shuffled(table), table["score"]),
+    )
+    train(noisy)
+    table = album(100)
+    assert "is clearly better" in train(table)["gate"]
+    compared = cli("compare", "photos/1", "photos/2", "--data", table, "--json").json
+    assert (compared["better"], compared["models"]) == ("second", ["photos/1", "photos/2"])
+    assert 0 < compared["interval"][0] < compared["difference"] < compared["interval"][1]
+    assert compared["difference"] == pytest.approx(compared["second"] - compared["first"])
+    assert "photos/2 is clearly better" in cli("compare", "photos", "photos/1", "--data", table).out
+
+
+def test_a_new_highest_vote_does_not_block_the_gate(album, train):
+    def votes(count, highest):
+        whole = lambda table: table["score"].round().clip(3, highest)  # noqa: E731
+        return album(count, rater="ann", score=whole)
+
+    train(votes(60, 7))
+    assert train(votes(120, 8))["champion"]
+
+
+def test_promote_overrides_and_rolls_back_and_a_rerun_does_not_undo_it(album, train, cli):
+    train(album(30))
+    verdict, winner = train(album(60))["gate"], registry.resolve("photos/2")
     assert cli("promote", "photos", 1).out == "photos/1 is the champion, in place of photos/2.\n"
-    assert (gate.judge(winner, None, None), champion()) == (verdict, "1")
+    assert (gate.judge(winner, None, Executor()), champion()) == (verdict, "1")
     refused = cli("promote", "photos", 7)
     assert (refused.code, "has no version 7" in refused.err, champion()) == (2, True, "1")

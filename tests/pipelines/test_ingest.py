@@ -7,7 +7,7 @@ import pytest
 from cluster.data.dataset import DataSet, is_data_set
 from cluster.storage import Location
 from kallos.errors import Refusal
-from pipelines.ingest import job, shards
+from pipelines.ingest import job, writing
 from pipelines.ingest.splits import generated_split
 from tests.support.local import ingest, prepared, read_csv, rows_of, set_aside
 from tests.support.models import RANDOM_ENCODER
@@ -45,7 +45,7 @@ def test_an_interrupted_ingest_is_no_data_set_and_harms_none(ingest_text, folder
     def interrupted_ingest(text):
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(
-                shards, "write_rejected", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt)
+                writing, "rejected_csv", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt)
             )
             ingest_text(text)
 
@@ -56,11 +56,17 @@ def test_an_interrupted_ingest_is_no_data_set_and_harms_none(ingest_text, folder
     assert rows_of(DataSet.open(Location.of(folder / "set"))) == before
 
 
-def test_ingesting_again_replaces_the_shards_and_leaves_other_files(ingest_text, folder):
+def test_ingesting_again_replaces_its_own_files_and_leaves_other_files(ingest_text, folder):
     ingest_text(TABLE)
     (folder / "set" / "notes.txt").write_text("mine")
-    own = ingest_text(TABLE).manifest.folder
-    assert {path.name for path in (folder / "set").iterdir()} == {own, "manifest.json", "notes.txt"}
+    (folder / "set" / "contents" / "notes.txt").write_text("mine too")
+    dataset = ingest_text(TABLE.replace("images/7.png,7\n", ""))
+    left = {path.name for path in (folder / "set").rglob("*") if path.is_file()}
+    others = {name for name in left - dataset.file_names() if not name.startswith("index-")}
+    assert others == {"manifest.json", "notes.txt", "rejected.csv"}
+    # It may be passed on, and so must not hold the image that the table no longer has.
+    packs = b"".join(path.read_bytes() for path in (folder / "set").rglob("*.tar"))
+    assert [(folder / f"images/{n}.png").read_bytes() in packs for n in (6, 7)] == [True, False]
 
 
 def test_a_folder_as_people_keep_one(tmp_path):
@@ -110,9 +116,9 @@ def test_what_cannot_be_learned_ingests_and_is_refused_before_training(ingest_te
 def test_a_newer_data_set_is_refused_and_never_overwritten(ingest_text, folder):
     ingest_text(TABLE)
     file = folder / "set" / "manifest.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 2}))
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 3}))
     for attempt in (lambda: DataSet.open(Location.of(file.parent)), lambda: ingest_text(TABLE)):
-        with pytest.raises(Refusal, match=r"format version 2.*Upgrade Kallos"):
+        with pytest.raises(Refusal, match=r"format version 3.*Upgrade Kallos"):
             attempt()
 
 

@@ -102,8 +102,8 @@ def test_a_model_of_comments_needs_no_image(toys, cli):
         (lambda folder: (folder / "weights.safetensors").write_bytes(b"x"), "damaged"),
         (lambda folder: (folder / "documents" / "target.json").unlink(), "incomplete"),
         (
-            lambda folder: (folder / "bundle.json").write_text(json.dumps({"format_version": 2})),
-            "format version 2, and this Kallos reads up to version 1",
+            lambda folder: (folder / "bundle.json").write_text(json.dumps({"format_version": 3})),
+            "format version 3, and this Kallos reads up to version 2",
         ),
     ],
 )

@@ -13,7 +13,7 @@ import torch
 from torch import distributed
 
 from cluster import registry
-from cluster.data.dataset import SPLITS
+from cluster.data.manifest import SPLITS
 from cluster.executor import Executor
 from cluster.tracking import Run
 from kallos import bundle
@@ -160,8 +160,11 @@ def run_as_one_of_two(rank, folder):
 
 def rows_of(dataset):
     """By id."""
-    pieces = dataset.select(*SPLITS).pieces
-    return {row["id"]: row for piece in pieces for row in piece.file.read_table().to_pylist()}
+    rows = dataset.select(*SPLITS)
+    names = ["id", "hash", "image", "comments", "group", "family", "split", "dpchallenge_id"]
+    names += ["target"] if dataset.manifest.target else []
+    lines = zip(*map(rows.values, names), strict=True)
+    return {values[0]: dict(zip(names, values, strict=True)) for values in lines}
 
 
 def read_csv(path):

@@ -27,6 +27,8 @@ RANDOM_ENCODER = {
     "model.pretrained": False,
     "model.image_size": 64,
 }
+# The arguments of `kallos train` for a closed-form model that needs no network.
+RANDOM_QUICK = ["quick-tiny", *(f"--set={key}={value}" for key, value in RANDOM_ENCODER.items())]
 _BUILT_ON = {
     "aacp-tiny": ("model.encoder", "convmae-tiny"),
     "convmae-adapt-tiny": ("model.start_from", "convmae-tiny"),

@@ -64,3 +64,16 @@ def raw_png(width, height, depth, lines):
     header = _png_chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, 2, 0, 0, 0))
     data = _png_chunk(b"IDAT", zlib.compress(lines))
     return b"\x89PNG\r\n\x1a\n" + header + data + _png_chunk(b"IEND", b"")
+
+
+def tinted(number):
+    """A blotchy picture that no other number gives, and how red it is, on 0 to 1."""
+    rng = np.random.default_rng(number)
+    redness, blotches = rng.random(), rng.uniform(0, 110, (12, 16, 1))
+    pixels = blotches + 140 * np.array([redness, 0.5, 1 - redness])
+    return Image.fromarray(np.uint8(pixels)).resize((96, 72), Image.Resampling.BICUBIC), redness
+
+
+def tagged(jpeg, text="rated in a photo manager"):
+    """With a comment segment added, and not a pixel changed."""
+    return jpeg[:2] + b"\xff\xfe" + struct.pack(">H", len(text) + 2) + text.encode() + jpeg[2:]

@@ -11,7 +11,6 @@ from kallos.data.preprocessing import Preprocessing
 from kallos.data.rows import Rows
 from kallos.encoders.image import ImageEncoder, Normalise, image_encoder
 from kallos.errors import Refusal
-from kallos.evaluation.metrics import Metrics
 from kallos.models.aacp import parts
 from kallos.settings import ImageModelSettings
 from kallos.tasks.context import BuildContext
@@ -71,7 +70,7 @@ class Aacp(ScoringTask):
             else parts.fully_connected(width, settings.head_width, outputs)
         )
 
-    def fit(self, batches: Callable[[], Iterable[Rows]]) -> Metrics:
+    def fit(self, labels: Rows, batches: Callable[[], Iterable[Rows]]) -> None:
         """Standardise the tokens' channels, so that one learning rate suits every encoder."""
         moments, images = np.zeros((2, self.encoder.width)), 0
         for rows in batches():
@@ -82,7 +81,6 @@ class Aacp(ScoringTask):
         variance = (square - mean**2).clip(min=0)
         self.token_mean[:, 0, 0] = torch.tensor(mean)
         self.token_spread[:, 0, 0] = torch.tensor(np.sqrt(variance + variance.mean() / 100 + 1e-12))
-        return {}
 
     def forward_head(self, rows: Rows) -> Tensor:
         return self._perceive(self.tensor(rows["pixels"]), self.tensor(rows["tokens"]))[1]

@@ -10,17 +10,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from kallos.data.preprocessing import Preprocessing
-from kallos.data.rows import Rows, concatenate
+from kallos.data.rows import Rows, concatenate, count
 from kallos.encoders.image import Encoding, ImageEncoder, image_encoder
 from kallos.errors import Refusal
 from kallos.evaluation.calibration import conformal_margins
-from kallos.evaluation.metrics import Metrics
+from kallos.evaluation.evidence import CurvePoint
 from kallos.models.quick import ridge
 from kallos.models.quick.votes import VoteCoding, typical_histograms
 from kallos.settings import ImageModelSettings
 from kallos.tasks.context import BuildContext
 from kallos.tasks.precomputed import Precomputed
 from kallos.tasks.scorer import NO_TEXT, ScoringTask
+from kallos.tasks.task import CrossValidation
 
 
 class QuickSettings(ImageModelSettings):
@@ -82,51 +83,50 @@ class Quick(ScoringTask):
         outputs = self.head(_features(encoding)[:, np.concatenate(self.blocks)])
         return encoding.inner, outputs[:, : len(self.target.names)]
 
-    def fit(self, batches: Callable[[], Iterable[Rows]]) -> Metrics:
-        fold_of, always_rated = self._survey(batches)
+    def fit(self, labels: Rows, batches: Callable[[], Iterable[Rows]]) -> CrossValidation:
+        folds, fold_of = self.settings.folds, self._folds(labels)
+        sizes, head = ridge.curve_sizes(folds), self.head
+        always_rated = ~np.isnan(self._outputs(labels)).any(axis=0)
         # An attribute with blank cells has rows of its own, and so a regression of its own.
         column_sets = [np.flatnonzero(always_rated), *np.flatnonzero(~always_rated)[:, None]]
-        weights = np.zeros((1 + self.head.in_features, self.head.out_features))
-        without_fold = np.zeros((self.settings.folds, *weights.shape))
-        penalties = np.zeros(self.head.out_features)
+        weights = np.zeros((1 + head.in_features, head.out_features))
+        without_fold = np.zeros((len(sizes), folds, *weights.shape))
+        penalties = np.zeros(head.out_features)
         for columns in filter(len, column_sets):
-            sums = ridge.Sums.empty(self.settings.folds, self.head.in_features, len(columns))
+            sums = ridge.Sums.empty(folds, head.in_features, len(columns))
             for rows in batches():
                 outputs = self._outputs(rows)[:, columns]
                 rated = ~np.isnan(outputs[:, 0])
                 sums.add(self._inputs(rows)[rated], outputs[rated], fold_of(rows)[rated])
             solution = ridge.solve(sums, [len(block) for block in self.blocks])
-            weights[:, columns] = solution.weights
-            without_fold[:, :, columns] = solution.weights_without_fold
-            penalties[columns] = solution.penalties
-        self.head.load_state_dict(
+            weights[:, columns], penalties[columns] = solution.weights, solution.penalties
+            without_fold[..., columns] = solution.weights_without_fold
+        head.load_state_dict(
             {"bias": torch.tensor(weights[0]), "weight": torch.tensor(weights[1:].T)}
         )
 
-        held_out = concatenate(
-            [self._evaluate_with(without_fold[fold_of(rows)], rows) for rows in batches()]
-        )
+        by_batch = [self._out_of_fold(without_fold, fold_of(rows), rows) for rows in batches()]
+        by_size = [concatenate(parts) for parts in zip(*by_batch, strict=True)]
+        curve = [
+            CurvePoint(rows=round(count(labels) * size / folds), value=self.selection_value(rows))
+            for size, rows in zip(sizes, by_size, strict=True)
+        ]
+        held_out = by_size[-1]
         self.margins[NO_TEXT] = conformal_margins(held_out["predicted_scores"], held_out["scores"])
-        return {"cv": self.metrics(held_out) | {"penalty": float(penalties[0])}}
+        return CrossValidation(held_out, curve, {"penalty": float(penalties[0])})
 
-    def _survey(
-        self, batches: Callable[[], Iterable[Rows]]
-    ) -> tuple[Callable[[Rows], np.ndarray], np.ndarray]:
-        """How rows fall into folds, and which outputs no row leaves blank."""
-        units: dict[str, set[int]] = {"group": set(), "key": set()}
-        always_rated = np.ones(self.head.out_features, dtype=bool)
-        for rows in batches():
-            for name, found in units.items():
-                found.update(rows[name].tolist())
-            always_rated &= ~np.isnan(self._outputs(rows)).any(axis=0)
-        unit = "group" if len(units["group"]) >= self.settings.folds else "key"
-        folds = {key: rank % self.settings.folds for rank, key in enumerate(sorted(units[unit]))}
-        return lambda rows: np.array([folds[key] for key in rows[unit].tolist()]), always_rated
+    def _folds(self, labels: Rows) -> Callable[[Rows], np.ndarray]:
+        """Each row's fold. Groups stay whole, unless there are fewer of them than folds."""
+        unit = "group" if len(np.unique(labels["group"])) >= self.settings.folds else "key"
+        units = np.unique(labels[unit])
+        return lambda rows: np.searchsorted(units, rows[unit]) % self.settings.folds
 
-    def _evaluate_with(self, weights: np.ndarray, rows: Rows) -> Rows:
-        """Evaluate each row with weights of its own [B, 1 + D, K]: those fitted without it."""
-        outputs = weights[:, 0] + np.einsum("bd,bdk->bk", self._inputs(rows), weights[:, 1:])
-        return self.as_prediction(self._as_ratings(outputs)) | self.truth(rows)
+    def _out_of_fold(self, weights: np.ndarray, fold: np.ndarray, rows: Rows) -> list[Rows]:
+        """The rows as each size of fit predicts them, from weights [sizes, folds, 1 + D, K]."""
+        every = weights[:, :, :1] + self._inputs(rows).astype(float) @ weights[:, :, 1:]
+        known = self.truth(rows) | {"key": rows["key"], "group": rows["group"]}
+        own = every[:, fold, np.arange(len(fold))]
+        return [self.as_prediction(self._as_ratings(outputs)) | known for outputs in own]
 
     def _inputs(self, rows: Rows) -> np.ndarray:
         return rows["features"][:, np.concatenate(self.blocks)]
