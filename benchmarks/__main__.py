@@ -42,9 +42,7 @@ def _run_cases(scratch: Path) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks")
     parser.add_argument("--photos", type=Path, help="a ratings table of 250 or more photos")
     parser.add_argument("--comments", type=Path, help="a table with comments")
-    parser.add_argument(
-        "cases", nargs="*", help=f"{', '.join(cases)}; by default all but the last two"
-    )
+    parser.add_argument("cases", nargs="*", help=f"{', '.join(cases)}; by default those of speed")
     given = parser.parse_args()
     if unknown := set(given.cases) - set(cases):
         parser.error(f"there is no case {unknown.pop()}")

@@ -1,12 +1,12 @@
 import os
+import shutil
 import tempfile
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
-from cluster import environment
+from cluster import environment, tracking
 
 # Before Ray, MLflow or boto3 is imported: the tests must not touch the developer's own services.
 for name in list(os.environ):
@@ -35,11 +35,23 @@ hypothesis_settings.load_profile("seeded")
 pytest_plugins = ["tests.support.models", "tests.support.commands", "tests.support.services"]
 
 
+@pytest.fixture(scope="session")
+def empty_registry(tmp_path_factory):
+    """MLflow takes over a second to make its tables, so each test copies these."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KALLOS_HOME", str(folder := tmp_path_factory.mktemp("empty")))
+        tracking.client().search_experiments()
+        tracking.client().search_registered_models()
+    return folder / "mlflow.db"
+
+
 @pytest.fixture
-def home(tmp_path, monkeypatch):
+def home(tmp_path, monkeypatch, empty_registry):
     """An empty registry and storage."""
-    monkeypatch.setenv("KALLOS_HOME", str(tmp_path / "home"))
-    return Path(tmp_path / "home")
+    (folder := tmp_path / "home").mkdir()
+    shutil.copy(empty_registry, folder)
+    monkeypatch.setenv("KALLOS_HOME", str(folder))
+    return folder
 
 
 def pytest_collection_modifyitems(items):

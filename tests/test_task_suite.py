@@ -189,7 +189,7 @@ def test_one_worker_and_two_agree(short_run, on_two_workers, recipe, tmp_path):
 def test_each_tiny_scorer_learns(zoo, recipe):
     task = bundle.load_task(zoo.bundle(recipe))
     # Three standard errors above chance. With one modality, the most possible is about 0.7.
-    assert here.metrics(task, zoo.data_for(recipe), "test")["srcc"] > 0.4
+    assert here.measure(task, zoo.data_for(recipe), "test")["srcc"] > 0.4
 
 
 @pytest.mark.parametrize("recipe", SCORERS)
