@@ -5,20 +5,23 @@ import io
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import psutil
 import requests
+from PIL import Image
 
 from benchmarks.materials import Materials
 from benchmarks.timing import Figure
-from kallos.synthetic.photos import draw_photo
 from pipelines.jobs.serve import free_port, serving
 from serving.options import ServeOptions
 
-_SIZES = (2_000, 20_000)
+# Both are large enough to go to Ray, even after the split.
+_SIZES = (2_400, 24_000)
 _FLAT = 1.15
 _REQUESTS = 5000
 
@@ -41,38 +44,39 @@ def _run(*arguments: object) -> tuple[float, float]:
         while command.poll() is None:
             peak = max(peak, _megabytes(watched))
             with contextlib.suppress(subprocess.TimeoutExpired):
-                command.wait(1)
+                command.wait(2)
     assert command.returncode == 0, arguments
     return time.perf_counter() - start, peak
 
 
 def _jpeg(index: int) -> bytes:
-    file = io.BytesIO()
-    draw_photo(index, comments=False).picture.resize((320, 240)).save(file, "JPEG")
+    """Blotches, which are quick to draw and never copies of one another."""
+    blotches = np.random.default_rng(index).integers(256, size=(12, 16, 3), dtype=np.uint8)
+    Image.fromarray(blotches).resize((320, 240)).save(file := io.BytesIO(), "JPEG")
     return file.getvalue()
 
 
 def _write_table(folder: Path, rows: int) -> Path:
     folder.mkdir()
-    drawn = list(map(_jpeg, range(200)))
     for number in range(rows):
-        # Bytes past a JPEG's end make it another file, at no cost to draw.
-        (folder / f"{number}.jpg").write_bytes(drawn[number % 200] + number.to_bytes(4))
+        (folder / f"{number}.jpg").write_bytes(_jpeg(number))
     lines = (f"{number}.jpg,{number % 200}\n" for number in range(rows))
     (table := folder.with_suffix(".csv")).write_text("image,score\n" + "".join(lines))
     return table
 
 
 def ten_times_the_rows(materials: Materials) -> Iterator[Figure]:
-    tiny = ["model.encoder=timm/test_resnet", "model.pretrained=false", "model.image_size=224"]
+    tiny = ["model.encoder=timm/test_resnet", "model.pretrained=false", "model.image_size=128"]
     tiny += ["train.epochs=1", "train.batch_size=32"]
-    measured: dict[str, list[tuple[float, float]]] = {"ingest": [], "train": [], "score": []}
+    measured: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for rows in _SIZES:
         images, data = materials.scratch / f"rows-{rows}", materials.scratch / f"set-{rows}"
-        table, name = _write_table(images, rows), f"rows-{rows}"
+        table, name = _write_table(images, rows), f"nima-{rows}"
         measured["ingest"].append(_run("ingest", table, "--images", images, "--out", data))
         options = [part for setting in tiny for part in ("--set", setting)]
-        measured["train"].append(_run("train", "nima", "--data", data, "--name", name, *options))
+        for recipe in ("quick", "nima"):
+            arguments = ("--data", data, "--name", f"{recipe}-{rows}", *options)
+            measured[f"train {recipe}"].append(_run("train", recipe, *arguments))
         measured["score"].append(_run("score", name, images, "--out", data / "scores.parquet"))
     sizes = f"at {_SIZES[0]:,} and {_SIZES[1]:,} rows"
     (few, _), (many, _) = measured["ingest"]
