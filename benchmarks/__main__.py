@@ -21,7 +21,7 @@ def main() -> None:
 def _run_cases(scratch: Path) -> None:
     import torch
 
-    from benchmarks import learning, retraining, scaling, scoring
+    from benchmarks import containers, learning, retraining, scaling, scoring
     from benchmarks.materials import Materials
 
     speed = {
@@ -36,6 +36,8 @@ def _run_cases(scratch: Path) -> None:
     cases = speed | {
         "rows": scaling.ten_times_the_rows,
         "requests": scaling.many_requests,
+        "ingest-containers": containers.ingest_from_containers,
+        "score-containers": containers.score_from_containers,
         "copies": retraining.recognising_copies,
         "coverage": retraining.coverage,
     }

@@ -46,7 +46,7 @@ class Materials:
     def photos(self) -> dict[Path, str | None]:
         """Each with its given split."""
         entries = list_source(Location.of(self.table), IngestOptions()).entries
-        return {Path(entry.image.path): entry.split for entry in entries if entry.image}
+        return {Path(str(entry.image)): entry.split for entry in entries if entry.image}
 
     @cached_property
     def comments(self) -> list[list[str]]:

@@ -22,7 +22,7 @@ from serving.options import ServeOptions
 
 # Both are large enough to go to Ray, even after the split.
 _SIZES = (2_400, 24_000)
-_FLAT = 1.15
+FLAT = 1.15
 _REQUESTS = 5000
 
 
@@ -36,7 +36,7 @@ def _megabytes(root: psutil.Process) -> float:
     return total / 2**20
 
 
-def _run(*arguments: object) -> tuple[float, float]:
+def measure_command(*arguments: object) -> tuple[float, float]:
     """A command's seconds and peak megabytes."""
     start, peak = time.perf_counter(), 0.0
     with subprocess.Popen([sys.executable, "-m", "pipelines", *map(str, arguments)]) as command:
@@ -72,12 +72,16 @@ def ten_times_the_rows(materials: Materials) -> Iterator[Figure]:
     for rows in _SIZES:
         images, data = materials.scratch / f"rows-{rows}", materials.scratch / f"set-{rows}"
         table, name = _write_table(images, rows), f"nima-{rows}"
-        measured["ingest"].append(_run("ingest", table, "--images", images, "--out", data))
+        measured["ingest"].append(
+            measure_command("ingest", table, "--images", images, "--out", data)
+        )
         options = [part for setting in tiny for part in ("--set", setting)]
         for recipe in ("quick", "nima"):
             arguments = ("--data", data, "--name", f"{recipe}-{rows}", *options)
-            measured[f"train {recipe}"].append(_run("train", recipe, *arguments))
-        measured["score"].append(_run("score", name, images, "--out", data / "scores.parquet"))
+            measured[f"train {recipe}"].append(measure_command("train", recipe, *arguments))
+        measured["score"].append(
+            measure_command("score", name, images, "--out", data / "scores.parquet")
+        )
     sizes = f"at {_SIZES[0]:,} and {_SIZES[1]:,} rows"
     (few, _), (many, _) = measured["ingest"]
     yield Figure(
@@ -85,7 +89,7 @@ def ten_times_the_rows(materials: Materials) -> Iterator[Figure]:
     )
     for command, ((_, few), (_, many)) in measured.items():
         case = f"Peak memory of `{command}` {sizes}"
-        yield Figure(case, f"{few:,.0f} MB", f"{many:,.0f} MB", many / few, at_most=_FLAT)
+        yield Figure(case, f"{few:,.0f} MB", f"{many:,.0f} MB", many / few, at_most=FLAT)
 
 
 def many_requests(materials: Materials) -> Iterator[Figure]:

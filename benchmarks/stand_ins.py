@@ -30,6 +30,9 @@ class _TrainingSet:
     def ratings(self) -> Rows:
         return _ratings(self.target, 100, np.random.default_rng(0))
 
+    def raters(self) -> list[str]:
+        return []
+
     def comments(self) -> Iterator[list[str]]:
         yield [" ".join(_WORDS)]
 

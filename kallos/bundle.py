@@ -38,6 +38,8 @@ class Card(BaseModel):
     task: str
     settings: dict[str, Any]
     preprocessing: Preprocessing
+    # True where it has a model of each rater's taste, under that person's name.
+    holds_rater_names: bool = False
     # How it was made and how well it did: the recipe, the data, the figures. Scoring ignores it.
     provenance: dict[str, Any] = {}
 
@@ -60,6 +62,7 @@ def save(task: Task, folder: Path, name: str, seen: Seen, provenance: dict[str, 
         task=task.family,
         settings=task.settings.model_dump(mode="json"),
         preprocessing=task.preprocessing,
+        holds_rater_names=bool(task.raters),
         provenance=provenance,
     ).write(folder)
 

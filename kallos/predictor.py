@@ -16,7 +16,7 @@ from kallos.data.images import check_file_size
 from kallos.data.rows import Row, Rows, stack
 from kallos.errors import Refusal, or_raise
 from kallos.models.captioner import Captioner
-from kallos.tasks.predictions import Caption, Description, Identity, Prediction
+from kallos.tasks.predictions import Caption, Description, Identity, Prediction, check_rater
 from kallos.tasks.scorer import ScoringTask
 from kallos.visuals import heat_maps, overlays
 
@@ -30,10 +30,15 @@ class Predictor(Inference):
         self.to(device or default_device())
 
     def score(
-        self, image: ImageInput | None = None, comments: str | Sequence[str] | None = None
+        self,
+        image: ImageInput | None = None,
+        comments: str | Sequence[str] | None = None,
+        rater: str | None = None,
     ) -> Prediction:
-        """The prediction for a path, a file's bytes or a Pillow image."""
-        return or_raise(self.score_rows([self.prepare(image, comments)])[0])
+        """The crowd's prediction, or a rater's, for a path, a file's bytes or a Pillow image."""
+        check_rater(self.describe(), rater)
+        row = self.prepare(image, comments) | {"rater": rater or ""}
+        return or_raise(self.score_rows([row])[0])
 
     def caption(self, image: ImageInput, beam: int | None = None) -> Caption:
         """The comment that a captioner, or the one inside a scorer, writes for the image."""
@@ -65,7 +70,9 @@ class Predictor(Inference):
         return self.card.preprocessing.request(None if image is None else _encoded(image), listed)
 
     def score_rows(self, prepared: Sequence[Row | Exception]) -> list[Prediction | Exception]:
+        """A row may name a `rater`, who must have passed `check_rater`."""
         scorer = self.scorer
+        prepared = [row if isinstance(row, Exception) else {"rater": ""} | row for row in prepared]
 
         def score(rows: Rows) -> list[Prediction]:
             replies = scorer.replies(check_finite(scorer.predict(scorer.collate(rows))))
@@ -106,6 +113,8 @@ class Predictor(Inference):
             description["scale"] = list(self.scorer.scale)
             if self.scorer.target.kind == "attributes":
                 description["attributes"] = list(self.scorer.target.names)
+        if self.task.raters:
+            description["raters"] = list(self.task.raters)
         return description
 
     def warm(self, image: bytes) -> None:

@@ -40,7 +40,7 @@ def estimate(task: Task, evaluated: Rows, interval: list[float], source: str) ->
     return Estimate.if_defined(
         task.selection_value(evaluated),
         interval,
-        metric=task.selection_metric,
+        metric=task.main_metric(evaluated),
         rows=count(evaluated),
         source=source,
         chance=task.chance(evaluated),

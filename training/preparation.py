@@ -60,11 +60,15 @@ class Prepared:
 
 @dataclass
 class _TrainingSet:
+    dataset: DataSet
     rows: Selection
     target: Target | None
 
     def ratings(self) -> Rows:
         return self.rows.labels()
+
+    def raters(self) -> list[str]:
+        return self.dataset.raters_of(self.rows)
 
     def comments(self) -> Iterator[list[str]]:
         return self.rows.values("comments")
@@ -82,7 +86,7 @@ def prepare(recipe: Recipe, dataset: DataSet, pinned: Parts) -> Prepared:
     if target and recipe.data.threshold is not None:
         target = target.model_copy(update={"threshold": recipe.data.threshold})
     torch.manual_seed(recipe.train.seed)
-    training_set = _TrainingSet(splits["train"], target)
+    training_set = _TrainingSet(dataset, splits["train"], target)
     task = kind(recipe.model, BuildContext(is_new=True, training_set=training_set, parts=parts))
     check_inputs(task, dataset, f"The recipe {recipe.name}")
     if isinstance(task, ScoringTask) and task.needs_validation:
@@ -140,6 +144,11 @@ def _choose_rows(
 
 
 def _check_val_varies(val: Selection) -> None:
-    scores = val.labels()["scores"]
+    scores = (labels := val.labels())["scores"]
+    if "choices" in labels and np.isnan(scores).all():
+        raise Refusal(
+            "No choice is between two images of the val split, so no epoch could be chosen on it. "
+            "The recipe quick needs none."
+        )
     if not any(len(np.unique(column[~np.isnan(column)])) > 1 for column in scores.T):
         raise Refusal("The val split's ratings are constant, so no epoch could be chosen on it.")

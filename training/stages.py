@@ -47,7 +47,8 @@ class Training:
         task, (train, val) = prepared.task, prepared.splits.values()
         reader = precompute(prepared, executor)
         training = cls(prepared, reader)
-        if fitted := task.fit(train.labels(), lambda: reader.batches(train)):
+        labels = train.labels() | (prepared.dataset.by_rater(train) if task.raters else {})
+        if fitted := task.fit(labels, lambda: reader.batches(train)):
             training.cross_validation = fitted
             training.measured["cv"] = task.metrics(fitted.held_out) | fitted.settings
         if not task.learns_by_gradient and len(val):
@@ -75,6 +76,11 @@ class Training:
     def save(self, folder: Path, name: str) -> Path:
         task = self.prepared.task.cpu()
         bundle.save(task, folder, name, self.prepared.seen, self._provenance())
+        if task.raters:
+            say(
+                f"The bundle holds the names of {len(task.raters)} raters, and each one's taste. "
+                "To leave them out, train with --set model.personal=false"
+            )
         if self.cross_validation:
             bundle.write_held_out(folder, self.cross_validation.held_out)
         try:

@@ -81,7 +81,8 @@ class Contents:
         found: dict[tuple[str, int], bytes] = {}
         for pack in {pack for pack, _, _ in places}:
             with self.folder.filesystem.open_input_file((self.folder / pack).path) as file:
-                for run in _neighbours(sorted(place[1:] for place in places if place[0] == pack)):
+                spans = sorted({place[1:] for place in places if place[0] == pack})
+                for run in neighbours(spans, _LARGEST_GAP):
                     start = run[0][0]
                     block = file.read_at(sum(run[-1]) - start, start)
                     found |= {(pack, at): block[at - start : at - start + n] for at, n in run}
@@ -104,11 +105,11 @@ class Contents:
             file.parent.remove_folder()
 
 
-def _neighbours(spans: list[tuple[int, int]]) -> Iterator[list[tuple[int, int]]]:
-    """Runs of sorted (offset, size) spans that have no large gap between them."""
+def neighbours(spans: list[tuple[int, int]], largest_gap: int) -> Iterator[list[tuple[int, int]]]:
+    """Runs of (offset, size) spans that follow one another with no large gap between them."""
     run = spans[:1]
     for span in spans[1:]:
-        if span[0] - sum(run[-1]) > _LARGEST_GAP:
+        if not 0 <= span[0] - sum(run[-1]) <= largest_gap:
             yield run
             run = []
         run.append(span)

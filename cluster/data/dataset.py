@@ -11,19 +11,23 @@ from pyarrow import parquet
 from pydantic import ValidationError
 
 from cluster import environment, leases
-from cluster.data import format_1, ratings
+from cluster.data import format_1, raters, ratings
 from cluster.data.contents import INDEX, Contents
 from cluster.data.manifest import FORMAT_VERSION, MANIFEST, Manifest, read_fields
+from cluster.data.raters import Rater
 from cluster.data.selection import COMMENTS, Piece, Selection
 from cluster.storage import Location
+from kallos.data import judgements
 from kallos.errors import Refusal, check_format_version
+from kallos.evaluation.choices import bradley_terry
 
 # In storage: the data sets that commands ingested on their way, and the files that they share.
 STORED, SHARED_CONTENTS = "datasets", "contents"
 ROWS = pa.schema(
     [
         ("id", pa.string()),
-        # Where there is no image, `hash` and `picture` are the SHA-256 of the id and the text.
+        # Where there is no image, `hash` is the SHA-256 of the id and the text, and `picture` of
+        # the text alone.
         *INDEX,
         ("group", pa.string()),
         # Names the rows that are joined by a group or by being copies. Null for a row alone.
@@ -68,12 +72,46 @@ class DataSet:
         """The splits' rows, less any that `without` has a key of."""
         chosen = (piece for piece in self._pieces if piece.rows["split"][0].as_py() in splits)
         pieces = [replace(piece, missing_rate=missing_rate) for piece in chosen]
+        if pieces and self._holds_choices:
+            pieces = self._with_choices(pieces)
         selection = Selection(self.manifest.target, pieces)
         return selection.without(without) if without else selection
 
     def table(self, role: str) -> pa.Table:
-        """`rows`, `ratings` or `comparisons`, as stored."""
+        """`rows`, `ratings`, `comparisons` or `raters`, as stored."""
         return self.contents.read_table(self.manifest.files[role])
+
+    def list_raters(self) -> list[Rater]:
+        """One for each named rater and attribute."""
+        listed = self.table("raters").to_pylist() if "raters" in self.manifest.files else []
+        return [Rater(**fields) for fields in listed]
+
+    def raters_of(self, selection: Selection) -> list[str]:
+        """Who rated one of those rows, or chose between two of them."""
+        if "raters" not in self.manifest.files:
+            return []
+        is_chosen = self._mask_of(selection.pieces)
+        said = self.table("comparisons" if self._holds_choices else "ratings")
+        about = ("image_a", "image_b") if self._holds_choices else ("row",)
+        own = said.filter(np.all([is_chosen[said[name].to_numpy()] for name in about], axis=0))
+        return sorted(own["rater"].drop_null().unique().to_pylist())
+
+    def by_rater(self, selection: Selection) -> dict[str, np.ndarray]:
+        """The `by_rater` column for those rows, if the data set has named raters' ratings."""
+        target = self.manifest.target
+        if target is None or self._holds_choices or "raters" not in self.manifest.files:
+            return {}
+        said = raters.by_person(self.table("ratings"))
+        column = judgements.pack(
+            judgements.RATING,
+            said["row"].to_numpy(),
+            sum(self.manifest.splits.values()),
+            rater=raters.rater_numbers(said["rater"]),
+            attribute=ratings.attribute_numbers(said, target),
+            value=said["value"].to_numpy(),
+            offset=raters.offsets(said, self.table("raters")),
+        )
+        return {"by_rater": column[list(selection.values("row"))]}
 
     def file_names(self) -> set[str]:
         """All that it needs of its folder."""
@@ -81,6 +119,28 @@ class DataSet:
         if self.manifest.has_images and "rows" in self.manifest.files:
             names.update(self.table("rows")["pack"].unique().to_pylist())
         return names
+
+    @property
+    def _holds_choices(self) -> bool:
+        return self.manifest.target is not None and self.manifest.target.kind == "choices"
+
+    def _mask_of(self, pieces: list[Piece]) -> np.ndarray:
+        rows = [piece.rows["row"].to_numpy() for piece in pieces]
+        return np.isin(np.arange(sum(self.manifest.splits.values())), np.concatenate(rows))
+
+    def _with_choices(self, pieces: list[Piece]) -> list[Piece]:
+        """With the choices among these rows alone, and the scores that follow from those."""
+        is_chosen = self._mask_of(pieces)
+        pairs = raters.as_pairs(self.table("comparisons")).among(is_chosen)
+        scores = bradley_terry(pairs, len(is_chosen))
+        packed = judgements.pack_pairs(pairs, np.concatenate([p.keys() for p in self._pieces]))
+
+        def extended(rows: pa.Table) -> pa.Table:
+            own = rows["row"].to_numpy()
+            rows = rows.append_column("target", pa.FixedSizeListArray.from_arrays(scores[own], 1))
+            return rows.append_column("choices", pa.array(packed[own], pa.large_string()))
+
+        return [replace(piece, rows=extended(piece.rows)) for piece in pieces]
 
     @functools.cached_property
     def _pieces(self) -> list[Piece]:
@@ -94,8 +154,12 @@ class DataSet:
             return format_1.read_pieces(manifest, folder)
 
         rows = self.table("rows")
-        if target := manifest.target:
-            combined = ratings.combine(self.table("ratings"), target, len(rows))
+        rows = rows.append_column("row", pa.array(np.arange(len(rows))))
+        if (target := manifest.target) and not self._holds_choices:
+            said, offsets = self.table("ratings"), None
+            if "raters" in manifest.files:
+                offsets = raters.offsets(said, self.table("raters"))
+            combined = ratings.combine(said, target, len(rows), offsets)
             lists = pa.FixedSizeListArray.from_arrays(combined.flatten(), target.width)
             rows = rows.append_column("target", lists)
         numbers, starts = np.unique(rows["shard"].to_numpy(), return_index=True)

@@ -23,13 +23,16 @@ class Manifest(BaseModel):
     has_comments: bool
     # Made by an image generator, and so never in `val` or `test`.
     generated: bool = False
-    # ICC(1,k) by attribute, where the individual ratings are known.
+    # ICC(1,k) by attribute, where the individual ratings are known. Under `choices`, the share of
+    # choices that the other raters' choices predict.
     rater_agreement: dict[str, float] = {}
+    # Choices whose two images are in different splits.
+    straddling_choices: int = 0
     rejected: int
     splits: dict[str, int]
     # Where the files are, relative to the manifest. Data sets in storage share one folder.
     folder: str
-    # File names by role: `rows`, `ratings`, `comments`, `comparisons` and `rejected`.
+    # File names by role: `rows`, `ratings`, `comments`, `comparisons`, `raters` and `rejected`.
     files: dict[str, str]
 
     def folder_from(self, location: Location) -> Location:

@@ -26,6 +26,7 @@ class Piece:
     """Some rows of one shard."""
 
     # The small columns, with the combined ratings in `target`, and each row's place in `at`.
+    # From format 2 on, `row` is its place in the whole data set.
     rows: pa.Table
     shard: Shard
     missing_rate: float = 0
@@ -54,6 +55,8 @@ class Piece:
         pairs = zip(self.values("family"), keys, strict=True)
         groups = np.array([stable_number(family) if family else key for family, key in pairs])
         ratings = target.columns(np.array(self.values("target"))) if target else {}
+        if "choices" in self.rows.column_names:
+            ratings["choices"] = np.array(self.values("choices"), dtype=object)
         return {"key": keys, "group": groups} | ratings
 
 

@@ -9,6 +9,9 @@
 | `comments`     | [B]          | The cleaned comments, one a line                      |
 | `scores`       | [B, A]       | Mean ratings, one column an attribute; NaN if unrated |
 | `distribution` | [B, K]       | The share of votes in each bin                        |
+| `choices`      | [B]          | Choices against other rows, packed by `judgements`    |
+| `by_rater`     | [B]          | Each person's rating of it, packed likewise           |
+| `rater`        | [B]          | Whose score is asked for. Empty for the crowd's       |
 """
 
 import hashlib

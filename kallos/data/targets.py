@@ -1,4 +1,4 @@
-"""What people rated: a vote histogram, a single score, or named attributes."""
+"""What people rated: a vote histogram, a single score, named attributes, or pairs."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -28,7 +28,7 @@ PAINTING_ATTRIBUTES = (
 class Target(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    kind: Literal["votes", "score", "attributes"]
+    kind: Literal["votes", "score", "attributes", "choices"]
     names: tuple[str, ...] = ("score",)
     # What a single score or histogram rates: its column's name in the user's table.
     name: str = UNNAMED
@@ -39,6 +39,8 @@ class Target(BaseModel):
     scale_is_inferred: bool = False
     # A mean above it counts as good. Without one, the training median does.
     threshold: float | None = None
+    # True where every rating is one of two values, such as keep and reject.
+    is_two_valued: bool = False
 
     @classmethod
     def votes(cls, low: float, high: float, bins: int, threshold: float | None = None) -> "Target":
@@ -90,6 +92,7 @@ class Target(BaseModel):
             "votes": f"votes in {len(self.bins)} bins",
             "score": "a single score",
             "attributes": f"the attributes {', '.join(self.names)}",
+            "choices": "choices between pairs",
         }[self.kind]
         kind = kind if self.name == UNNAMED else f"{self.name}, as {kind}"
         return f"{kind} on {self.scale[0]:g} to {self.scale[1]:g}" if self.scale else kind
@@ -112,6 +115,8 @@ class Question:
 
     def is_on_the_scale_of(self, other: "Question") -> bool:
         """Where a scale was not declared, the ratings themselves must show that it differs."""
+        if "choices" in (self.target.kind, other.target.kind):
+            return self.target.kind == other.target.kind
         ours, theirs = self.target.declared_scale, other.target.declared_scale
         if ours and theirs:
             return ours == theirs
@@ -122,6 +127,8 @@ class Question:
         return low <= other_high and other_low <= high and larger <= _MOST_STRETCH * smaller
 
     def describe(self) -> str:
+        if self.target.kind == "choices":
+            return self.target.describe()
         seen = "" if self.target.scale else f" from {self.seen[0]:.3g} to {self.seen[1]:.3g}"
         return self.target.describe() + seen
 

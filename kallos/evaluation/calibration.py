@@ -1,6 +1,7 @@
 """What places a score: the training ratings it is ranked among, and its conformal interval."""
 
 import math
+import statistics
 
 import numpy as np
 from pydantic import BaseModel
@@ -36,6 +37,19 @@ class RatingSummary(BaseModel):
                 np.quantile(column, np.linspace(0, 1, min(len(column), _MOST_QUANTILES))).tolist()
                 for column in rated
             ],
+        )
+
+    @classmethod
+    def of_choices(cls, scores: np.ndarray) -> "RatingSummary":
+        """Scores [N] from few choices fall on few values, so they are taken to be normal."""
+        normal = statistics.NormalDist(float(scores.mean()), float(scores.std()) or 1)
+        quantiles = [round(value, 3) for value in normal.quantiles(_MOST_QUANTILES)]
+        return cls(
+            means=[normal.mean],
+            spreads=[normal.stdev],
+            medians=[normal.mean],
+            distribution=None,
+            quantiles=[quantiles, quantiles],
         )
 
     @property

@@ -16,6 +16,8 @@ class Metric(NamedTuple):
 
 METRICS = {
     "accuracy": Metric("Accuracy", higher_is_better=True),
+    "auc": Metric("AUC", higher_is_better=True),
+    "pair_accuracy": Metric("Pair accuracy", higher_is_better=True),
     "srcc": Metric("SRCC", higher_is_better=True),
     "plcc": Metric("PLCC", higher_is_better=True),
     "top_tenth": Metric("Top tenth found", higher_is_better=True),
@@ -29,6 +31,8 @@ METRICS = {
     "loss": Metric("Loss", higher_is_better=False),
     "pixel_mse": Metric("Pixel MSE", higher_is_better=False),
 }
+# The figures that mean the same on any scale of scores.
+FREE_OF_SCALE = ("pair_accuracy", "srcc", "plcc", "top_tenth")
 
 
 def higher_is_better(metric: str) -> bool:
@@ -59,6 +63,15 @@ def _ranks(values: np.ndarray) -> np.ndarray:
     """Ties share their mean rank."""
     _, position, ties = np.unique(values, return_inverse=True, return_counts=True)
     return (ties.cumsum() - (ties - 1) / 2)[position]
+
+
+def auc(predicted: np.ndarray, true: np.ndarray, threshold: float) -> float:
+    """The chance that a good row scores above one that is not, with a tie counted as half."""
+    rated = ~np.isnan(true)
+    ranks, good = _ranks(predicted[rated]), is_good(true[rated], threshold)
+    if good.all() or not good.any():
+        return math.nan
+    return float((ranks[good].mean() - (good.sum() + 1) / 2) / (~good).sum())
 
 
 def top_tenth(predicted: np.ndarray, true: np.ndarray) -> float:

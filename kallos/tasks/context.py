@@ -21,6 +21,9 @@ class TrainingSet(Protocol):
     def ratings(self) -> Rows:
         """`scores` and, for votes, `distribution` of every row."""
 
+    def raters(self) -> list[str]:
+        """The names of those who rated the rows, or chose between them."""
+
     def comments(self) -> Iterator[list[str]]:
         """Each row's comments, not yet cleaned."""
 

@@ -7,6 +7,10 @@ from pydantic import Field
 # pydantic reads these for the OpenAPI page, and before Python 3.12 takes only this TypedDict.
 from typing_extensions import TypedDict
 
+from kallos.errors import Refusal
+
+_MOST_RATERS_LISTED = 200
+
 
 class Identity(TypedDict):
     model: str
@@ -24,6 +28,7 @@ class Scores(TypedDict):
     attribute_intervals: NotRequired[dict[str, list[float]]]
     text: NotRequired[Literal["given", "generated", "none"]]
     generated_comment: NotRequired[str]
+    rater: NotRequired[Annotated[str, Field(description="Whose score it is, if not the crowd's")]]
 
 
 class Prediction(Identity, Scores):
@@ -41,3 +46,20 @@ class Description(Identity):
     reads_comments: bool
     scale: NotRequired[list[float]]
     attributes: NotRequired[list[str]]
+    raters: NotRequired[Annotated[list[str], Field(description="Whom it can score for")]]
+
+
+def check_rater(model: Description, rater: str | None) -> None:
+    known = model.get("raters", [])
+    if not rater or rater in known:
+        return
+    if not known:
+        raise Refusal(
+            f"{model['model']} knows no raters. The recipe quick learns each person's taste from "
+            "a table with a rater column."
+        )
+    more = len(known) - _MOST_RATERS_LISTED
+    raise Refusal(
+        f"{model['model']} knows no rater {rater[:100]!r}. Its raters are "
+        f"{', '.join(known[:_MOST_RATERS_LISTED])}{f' and {more} more' if more > 0 else ''}."
+    )

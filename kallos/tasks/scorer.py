@@ -12,7 +12,17 @@ from kallos.data.rows import Rows, count
 from kallos.data.targets import Question, Target
 from kallos.errors import Refusal
 from kallos.evaluation.calibration import RatingSummary, conformal_margins, with_overall
-from kallos.evaluation.metrics import Metrics, emd, majority_accuracy, mean_of, score_metrics, srcc
+from kallos.evaluation.choices import pair_accuracy
+from kallos.evaluation.metrics import (
+    FREE_OF_SCALE,
+    Metrics,
+    auc,
+    emd,
+    majority_accuracy,
+    mean_of,
+    score_metrics,
+    srcc,
+)
 from kallos.tasks.context import BuildContext, TrainingSet
 from kallos.tasks.losses import emd_loss, masked_mse
 from kallos.tasks.predictions import Scores
@@ -63,6 +73,8 @@ class ScoringTask(Task):
         # Half-widths of the intervals, for each state of the text.
         self.margins: dict[str, list[float | None]] = context.document("margins", dict)
         self.rating_scale = RatingScale(self.ratings)
+        if self.target.kind == "choices":
+            self.selection_metric = "pair_accuracy"
 
     @abstractmethod
     def forward_head(self, rows: Rows) -> Tensor:
@@ -102,7 +114,7 @@ class ScoringTask(Task):
 
     @staticmethod
     def truth(rows: Rows) -> Rows:
-        return {name: rows[name] for name in ("scores", "distribution") if name in rows}
+        return {name: rows[name] for name in ("scores", "distribution", "choices") if name in rows}
 
     @property
     def scale(self) -> tuple[float, float]:
@@ -128,8 +140,13 @@ class ScoringTask(Task):
         declared = self.target.threshold
         return [median if declared is None else declared for median in self.ratings.medians]
 
+    def main_metric(self, evaluated: Rows) -> str:
+        return "pair_accuracy" if "choices" in evaluated else "srcc"
+
     def selection_value(self, evaluated: Rows) -> float:
-        """The mean SRCC alone, which needs only the two columns of scores."""
+        """The main metric alone, which of a prediction needs only the scores."""
+        if "choices" in evaluated:
+            return pair_accuracy(evaluated)
         pairs = zip(evaluated["predicted_scores"].T, evaluated["scores"].T, strict=True)
         each = [
             {"srcc": srcc(ours[~np.isnan(true)], true[~np.isnan(true)])} for ours, true in pairs
@@ -137,7 +154,7 @@ class ScoringTask(Task):
         return mean_of(each)["srcc"]
 
     def chance(self, evaluated: Rows) -> float:
-        return 0
+        return 0.5 if "choices" in evaluated else 0
 
     def metrics(self, evaluated: Rows) -> Metrics:
         by_name = {}
@@ -145,7 +162,14 @@ class ScoringTask(Task):
             predicted, true = evaluated["predicted_scores"][:, index], evaluated["scores"][:, index]
             by_name[name] = score_metrics(predicted, true, self.thresholds[index])
             by_name[name]["mse_unit"] = by_name[name]["mse"] / float(np.ptp(self.scale)) ** 2
+            if self.target.is_two_valued and "choices" not in evaluated:
+                by_name[name]["auc"] = auc(predicted, true, self.thresholds[index])
         measured = mean_of(list(by_name.values()))
+        if "choices" in evaluated:
+            measured = {"pair_accuracy": pair_accuracy(evaluated)} | measured
+        if "choices" in evaluated or self.target.kind == "choices":
+            # Choices give an order, and no scale on which an error could be measured.
+            return {name: value for name, value in measured.items() if name in FREE_OF_SCALE}
         if self.target.kind == "attributes":
             measured["attributes"] = by_name
         if "distribution" in evaluated:
@@ -156,6 +180,8 @@ class ScoringTask(Task):
         """Giving every image the average training rating, and for accuracy the majority answer."""
         average = np.tile(self.ratings.distribution or self.ratings.means, (count(evaluated), 1))
         measured = ScoringTask.metrics(self, evaluated | self.as_prediction(average))
+        if "accuracy" not in measured:
+            return measured
         majorities = list(map(majority_accuracy, evaluated["scores"].T, self.thresholds))
         for own, majority in zip(measured.get("attributes", {}).values(), majorities, strict=False):
             own["accuracy"] = majority
@@ -180,9 +206,14 @@ class ScoringTask(Task):
     def _reply(self, predicted: Rows, index: int) -> Scores:
         scores = with_overall(predicted["predicted_scores"][index : index + 1])[0].tolist()
         text = predicted["text"][index] if "text" in predicted else NO_TEXT
-        margins = self.margins.get(text, [None] * len(scores))
+        rater = str(predicted["rater"][index]) if "rater" in predicted else ""
+        # The intervals are for the crowd's mean rating, which neither of these predicts.
+        margins_of = {} if rater or self.target.kind == "choices" else self.margins
+        margins = margins_of.get(text, [None] * len(scores))
         intervals = [self._interval(*pair) for pair in zip(scores, margins, strict=True)]
-        percentiles = [round(self.ratings.percentile(*pair), 1) for pair in enumerate(scores)]
+        # A harsh person's favourite is still at the top for them.
+        levels = scores - with_overall(predicted["leniency"])[index] if rater else scores
+        percentiles = [round(self.ratings.percentile(*pair), 1) for pair in enumerate(levels)]
         reply: Scores = {
             "score": round(scores[-1], _DIGITS),
             "scale": list(self.scale),
@@ -202,6 +233,8 @@ class ScoringTask(Task):
             reply["text"] = predicted["text"].tolist()[index]
         if "generated_comment" in predicted and predicted["generated_comment"][index]:
             reply["generated_comment"] = str(predicted["generated_comment"][index])
+        if rater:
+            reply["rater"] = rater
         return reply
 
     def _interval(self, score: float, margin: float | None) -> list[float] | None:
@@ -228,4 +261,6 @@ def _summary(train: TrainingSet) -> RatingSummary:
                 f"The training ratings for {name!r} are constant (all {rated[0]:g}), "
                 "so there is nothing to learn."
             )
+    if _rated_target(train).kind == "choices":
+        return RatingSummary.of_choices(rated)
     return RatingSummary.of(rows)

@@ -42,7 +42,7 @@ class Task(nn.Module, ABC):
 
     settings_type: ClassVar[type[ModelSettings]]
     # The metric that chooses between epochs, trials and versions.
-    selection_metric: ClassVar[str]
+    selection_metric: str
     # False where `fit` solves the whole model in closed form, and no loop follows it.
     learns_by_gradient: ClassVar[bool] = True
     needs_validation: ClassVar[bool] = True
@@ -52,6 +52,8 @@ class Task(nn.Module, ABC):
     learns_from_people: ClassVar[bool] = True
 
     preprocessing: Preprocessing
+    # The people whose own scores it can give.
+    raters: tuple[str, ...] = ()
 
     def __init__(self, settings: Any, context: BuildContext) -> None:
         super().__init__()
@@ -97,6 +99,10 @@ class Task(nn.Module, ABC):
     @abstractmethod
     def metrics(self, evaluated: Rows) -> Metrics: ...
 
+    def main_metric(self, evaluated: Rows) -> str:
+        """What `selection_value` measures on these rows, which may be of another data set."""
+        return self.selection_metric
+
     def selection_value(self, evaluated: Rows) -> float:
         return self.metrics(evaluated)[self.selection_metric]
 
@@ -120,7 +126,8 @@ class Task(nn.Module, ABC):
     def fit(self, labels: Rows, batches: Callable[[], Iterable[Rows]]) -> CrossValidation | None:
         """Solve what needs no gradients, once the precomputed columns exist.
 
-        `labels` has every training row's key, group and ratings. `batches` reads the whole rows.
+        `labels` has every training row's key, group and ratings, and `by_rater` for a task that
+        has `raters`. `batches` reads the whole rows, in the same order.
         """
         return None
 

@@ -36,11 +36,11 @@ def of_scores(evaluated: Rows, names: Sequence[str]) -> dict[str, Image.Image]:
     }
 
 
-def of_learning_curve(curve: Sequence[CurvePoint]) -> Image.Image:
+def of_learning_curve(curve: Sequence[CurvePoint], metric: str) -> Image.Image:
     figure, (axes,) = panels(1, inches=4.4)
     values = [math.nan if point.value is None else point.value for point in curve]
     axes.plot([point.rows for point in curve], values, marker="o", color=PREDICTED_COLOUR)
-    axes.set(title="learning curve", xlabel="rated images learned from", ylabel="held-out SRCC")
+    axes.set(title="learning curve", xlabel="images learned from", ylabel=f"{metric}, held out")
     axes.set_xlim(left=0)
     axes.spines[["top", "right"]].set_visible(False)
     return render(figure)

@@ -10,6 +10,8 @@ from pipelines.cli.guard import SOME_FAILED
 from pipelines.cli.printing import print_json, print_table
 from pipelines.ingest.listing import IngestOptions
 
+_MOST_RATERS_PRINTED = 10
+
 
 @o.takes_ingest_options
 def evaluate(
@@ -49,7 +51,8 @@ def evaluate(
     else:
         results.print(" ".join(wording.verdict(evaluation.summary)), end="\n\n")
         results.print(wording.introduction(evaluation.summary))
-        for table in tables.of_evaluation(evaluation.summary):
+        raters = tables.of_raters(evaluation.summary, _MOST_RATERS_PRINTED)
+        for table in (*tables.of_evaluation(evaluation.summary), *raters):
             print_table(table.header, table.rows, table.title)
     if evaluation.summary.failed:
         raise Exit(SOME_FAILED)

@@ -60,6 +60,7 @@ def _describe_line(line: dict[str, Any]) -> str:
         return f"{line['image']}: {line['comment']}"
     low, high = line["scale"]
     text = f"{line['image'] or 'The comments'}: {line['score']:.2f} on {low:g} to {high:g}"
+    text += f" for {line['rater']}" if "rater" in line else ""
     text += f", percentile {line['percentile']:.0f}"
     if "interval" in line:
         text += ", 90% interval {:.2f} to {:.2f}".format(*line["interval"])

@@ -3,21 +3,23 @@
 import functools
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 
 from cluster.console import progress_bar
-from cluster.data.image_files import read_image
+from cluster.data.containers import ImageSource, read_images
 from cluster.executor import Executor
-from cluster.storage import Location
 from kallos.data.copies import Identity, identify
-from kallos.errors import Refusal, attempt
+from kallos.errors import Refusal, attempt, or_raise
 from pipelines.ingest.listing import Listing
 from pipelines.ingest.writing import reads_local_files
 
 _IMAGES_A_TASK = 64
+# Two copies with different ratings are common, and are kept.
+_FEWEST_COPIES_OF_A_PLACEHOLDER = 3
 # A file's hash and size, and its identity unless the index has it.
 _Inspected = tuple[str, int, Identity | None]
 
@@ -42,9 +44,31 @@ def inspect(listing: Listing, index: pa.Table, executor: Executor) -> None:
             show(done)
     for entry in listing.entries:
         if entry.image is None:
-            text = json.dumps([entry.id, entry.comments])
-            entry.hash = entry.picture = hashlib.sha256(text.encode()).hexdigest()
+            entry.hash, entry.picture = _digest([entry.id, entry.comments]), _digest(entry.comments)
     listing.entries = [entry for entry in listing.entries if entry.hash]
+    _set_aside_placeholders(listing)
+
+
+def _set_aside_placeholders(listing: Listing) -> None:
+    """A site that has lost a photo serves one notice in its place, and nobody rated the notice."""
+    by_file = defaultdict(list)
+    for entry in listing.entries:
+        by_file[entry.hash].append(entry)
+    for entries in list(by_file.values()):
+        names = {entry.id for entry in entries}
+        ratings = {repr(entry.target) for entry in entries}
+        if len(names) >= _FEWEST_COPIES_OF_A_PLACEHOLDER and len(ratings) > 1:
+            reason = (
+                "the file seems to be the placeholder of a failed download: "
+                f"{len(names)} names with different ratings hold the same bytes"
+            )
+            listing.rejected += [r for e in entries for r in e.rejections(reason, is_expected=True)]
+            del by_file[entries[0].hash]
+    listing.entries = [entry for entry in listing.entries if entry.hash in by_file]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
 def _short(hashes: Iterable[str]) -> np.ndarray:
@@ -52,11 +76,11 @@ def _short(hashes: Iterable[str]) -> np.ndarray:
     return np.array([int(digest[:16], 16) for digest in hashes], dtype=np.uint64)
 
 
-def _inspect_files(known: np.ndarray, files: list[Location]) -> list[_Inspected | Refusal]:
-    def inspect_file(file: Location) -> _Inspected:
-        digest = hashlib.sha256(data := read_image(file)).hexdigest()
+def _inspect_files(known: np.ndarray, files: list[ImageSource]) -> list[_Inspected | Refusal]:
+    def inspect_file(read: bytes | Refusal) -> _Inspected:
+        digest = hashlib.sha256(data := or_raise(read)).hexdigest()
         (short,) = _short([digest])
         is_known = short in known[np.searchsorted(known, short) :][:1]
         return digest, len(data), None if is_known else identify(data)
 
-    return [attempt(inspect_file, file) for file in files]
+    return [attempt(inspect_file, read) for read in read_images(files)]

@@ -9,17 +9,20 @@ from pydantic import BaseModel
 from cluster import environment
 from cluster.console import say
 from cluster.data.dataset import DataSet, is_data_set
-from cluster.data.image_files import find_images, relative_name
+from cluster.data.image_files import relative_name
 from cluster.executor import Executor
 from cluster.storage import Location
 from kallos.errors import Refusal
 from pipelines.ingest import public, writing
 from pipelines.ingest.inspection import inspect
 from pipelines.ingest.listing import Entry, IngestOptions, Listing, Rejection
+from pipelines.ingest.sources import LabelSource
 from pipelines.ingest.splits import assign_splits
-from pipelines.ingest.table import read_table
+from pipelines.ingest.table import list_sheet
+from pipelines.ingest.unpacking import unpacked
 
 _CAUSES_SHOWN = 5
+_PUBLIC = {"ava": public.read_ava, "photonet": public.read_photonet, "dpc": public.read_dpc}
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Ingested(BaseModel):
     fingerprint: str
     data_set: str
     rejected_file: str
+    # Of choices between pairs, those whose two images are in different splits.
+    straddling_choices: int = 0
 
 
 def ingest(source: str, out: str, options: IngestOptions) -> DataSet:
@@ -68,13 +73,14 @@ def open_data(data: Data, executor: Executor) -> DataSet:
 def store(listing: Listing, destination: Location | None, executor: Executor) -> DataSet:
     """Check the images, split the rows, and write. Without a destination, into storage."""
     index = writing.contents_for(destination).index()
-    inspect(listing, index, executor)
-    assign_splits(listing)
-    refuse_if_too_many(listing)
-    (destination or environment.storage()).check_writable()
-    if destination is None:
-        return _announced(listing, writing.keep_in_storage(listing, index, executor))
-    return _announced(listing, writing.replace_data_set(listing, destination, index, executor))
+    with unpacked(listing, executor):
+        inspect(listing, index, executor)
+        assign_splits(listing)
+        refuse_if_too_many(listing)
+        (destination or environment.storage()).check_writable()
+        if destination is None:
+            return _announced(listing, writing.keep_in_storage(listing, index, executor))
+        return _announced(listing, writing.replace_data_set(listing, destination, index, executor))
 
 
 def check_exists(source: Location) -> None:
@@ -87,15 +93,19 @@ def list_source(source: Location, options: IngestOptions) -> Listing:
     if options.scale and not options.scale[0] < options.scale[1]:
         raise Refusal("--scale takes the lowest rating, then the highest.")
     check_exists(source)
-    kind = options.format or ("table" if source.is_file() else "folder")
-    if kind == "table":
-        if not source.is_file():
-            raise Refusal(f"{source} is a folder, not a table.")
-        listing = read_table(source, options)
-    elif options.target or options.scale or options.columns:
-        raise Refusal(f"--target, --scale and --column apply to a table, and {source} is not one.")
+    labelled = LabelSource(source, options)
+    if labelled.kind != "folder" and labelled.kind not in _PUBLIC:
+        listing = list_sheet(labelled.sheet(), labelled.folder, labelled.options)
+    elif options.target or options.scale or options.columns or options.raters or options.map:
+        raise Refusal(
+            f"--target, --scale, --column, --raters and --map apply to a table, and {source} is "
+            "not one. For stars in XMP or folders named by rating, add --format xmp or folders."
+        )
+    elif labelled.kind in _PUBLIC:
+        listing = _PUBLIC[labelled.kind](source, options)
     else:
-        listing = _READERS[kind](source, options)
+        entries = [Entry(relative_name(file, source), [None], file) for file in labelled.images()]
+        listing = Listing(entries, notes=labelled.hint())
     if not listing.entries:
         refuse_if_too_many(listing)
     return listing
@@ -104,11 +114,15 @@ def list_source(source: Location, options: IngestOptions) -> Listing:
 def refuse_if_too_many(listing: Listing) -> None:
     failed = [rejection for rejection in listing.rejected if not rejection.is_expected]
     usable = sum(len(entry.lines) for entry in listing.entries)
+    if listing.target and listing.target.kind == "choices":
+        usable = len(listing.comparisons)
     if usable and len(failed) * 5 <= usable + len(failed):
         return
     if not listing.rejected:
         raise Refusal("There is nothing to ingest: no rows or images were found.")
-    counted = failed if usable else listing.rejected
+    for note in listing.notes:
+        say(note)
+    counted = failed or listing.rejected
     cause, times = _causes(counted)[0]
     example = next(rejection for rejection in counted if rejection.cause == cause)
     particulars = example.reason.partition(": ")[2]
@@ -133,26 +147,12 @@ def summarise(dataset: DataSet) -> Ingested:
         fingerprint=manifest.fingerprint,
         data_set=dataset.location.uri,
         rejected_file=rejected_file(dataset).uri,
+        straddling_choices=manifest.straddling_choices,
     )
 
 
 def rejected_file(dataset: DataSet) -> Location:
     return dataset.contents.folder / dataset.manifest.files["rejected"]
-
-
-def _read_folder(folder: Location, options: IngestOptions) -> Listing:
-    if not folder.is_folder():
-        raise Refusal(f"{folder} is a file, not a folder of images.")
-    files = find_images(folder)
-    return Listing([Entry(relative_name(file, folder), [None], image=file) for file in files])
-
-
-_READERS = {
-    "folder": _read_folder,
-    "ava": public.read_ava,
-    "photonet": public.read_photonet,
-    "dpc": public.read_dpc,
-}
 
 
 def _causes(rejected: list[Rejection]) -> list[tuple[str, int]]:
@@ -166,6 +166,12 @@ def _announced(listing: Listing, dataset: DataSet) -> DataSet:
     splits = ", ".join(f"{rows} {split}" for split, rows in manifest.splits.items())
     target = manifest.target.describe() if manifest.target else "no ratings"
     say(f"Ingested {len(listing.entries)} rows ({splits}) with {target}")
+    if corrected := [rater for rater in dataset.list_raters() if abs(rater.offset) > 1e-3]:
+        harshest, mildest = (pick(corrected, key=lambda r: r.offset) for pick in (min, max))
+        say(
+            f"Allowed for harsh and lenient raters, from {harshest.rater} ({harshest.offset:+.2f}) "
+            f"to {mildest.rater} ({mildest.offset:+.2f}). --raw-ratings turns that off."
+        )
     if listing.rejected:
         say(f"Set aside {len(listing.rejected)} rows, listed in {rejected_file(dataset)}")
         for cause, times in _causes(listing.rejected)[:_CAUSES_SHOWN]:

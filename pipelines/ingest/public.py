@@ -1,6 +1,5 @@
 """AVA, Photo.net and DPC-Captions, as their owners lay them out."""
 
-import json
 import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,7 @@ from kallos.data.targets import Target
 from kallos.errors import Refusal
 from pipelines.ingest.listing import Entry, IngestOptions, Listing, Rejection
 from pipelines.ingest.ratings import check_votes
-from pipelines.ingest.sheets import read_text
+from pipelines.ingest.sheets import parse_json, read_text
 
 # Both data sets' papers call a photo good when its mean is above this.
 _THRESHOLD = 5
@@ -175,10 +174,8 @@ def _numbered(text: str) -> Iterator[tuple[int, str]]:
 def _json_object(file: Location, options: IngestOptions) -> dict[str, object]:
     text = read_text(file, options.encoding)
     try:
-        document = json.loads(text)
-        # JSON can spell half a character, which no file could then hold.
-        json.dumps(document, ensure_ascii=False).encode()
-    except (ValueError, RecursionError) as error:
+        document = parse_json(text)
+    except ValueError as error:
         raise Refusal(f"{file} is not valid JSON: {error}") from None
     if not isinstance(document, dict):
         raise Refusal(f"{file} must map each image's name to a list of comments.")

@@ -2,27 +2,26 @@
 
 import math
 import re
-from collections.abc import Sequence
-from decimal import Decimal
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kallos.data.targets import Target
 from kallos.errors import Refusal
-from pipelines.ingest.sheets import Line, is_blank
+from pipelines.ingest.cells import NUMBER, as_name, as_number
+from pipelines.ingest.records import Expected
+from pipelines.ingest.sheet import Line
 
-_NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 # 1,234 or 1.234: a fraction in one country and over a thousand in another.
 _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
-_LARGEST = 1e12
 
 
 def check_decimal_marks(lines: Sequence[Line], positions: list[int], delimiter: str | None) -> None:
     """Refuse a table in which a mark may separate thousands and nothing shows that it does not."""
     shown = set()
     unclear: dict[str, tuple[int, str]] = {}
-    for number, cells in lines:
+    for number, cells, _ in lines:
         for cell in (cells[position] for position in positions if position < len(cells)):
-            if isinstance(cell, str) and _NUMBER.fullmatch(text := cell.strip()):
+            if isinstance(cell, str) and NUMBER.fullmatch(text := cell.strip()):
                 for mark in {".", ","} & set(text):
                     if _COULD_BE_THOUSANDS.fullmatch(text):
                         unclear.setdefault(mark, (number, text))
@@ -37,13 +36,19 @@ def check_decimal_marks(lines: Sequence[Line], positions: list[int], delimiter: 
             )
 
 
-def read_ratings(cells: Sequence[Any], target: Target) -> list[float]:
+class NotANumber(Refusal):
+    def __init__(self, cell: Any) -> None:
+        super().__init__(f"the rating is not a number: {str(cell)[:40]!r}")
+        self.word = as_name(cell) if isinstance(cell, str | bool) else None
+
+
+def read_ratings(cells: Sequence[Any], target: Target, labels: Mapping[str, float]) -> list[float]:
     """Raises a Refusal that is the row's reason. An attribute's blank cell gives NaN."""
-    values = [_number(cell) for cell in cells]
-    blank = [math.isnan(value) for value in values]
-    if all(blank) or (any(blank) and target.kind != "attributes"):
-        raise Refusal("the rating is blank")
+    values = [_number(cell, labels) for cell in cells]
+    if all(map(math.isnan, values)):
+        raise Expected("the rating is blank")
     if target.kind == "votes":
+        values = [0 if math.isnan(value) else value for value in values]
         check_votes(values)
     elif target.scale:
         low, high = target.scale
@@ -62,12 +67,9 @@ def check_votes(votes: Sequence[float]) -> None:
         raise Refusal("the votes are neither whole counts nor shares that sum to 1 or 100")
 
 
-def _number(cell: Any) -> float:
-    if is_blank(cell):
-        return math.nan
-    value: Any = cell
-    if isinstance(cell, str) and _NUMBER.fullmatch(text := cell.strip().replace("−", "-")):
-        value = float(text.replace(",", "."))
-    if type(value) not in (int, float, Decimal) or abs(value) > _LARGEST:
-        raise Refusal(f"the rating is not a number: {str(cell)[:40]!r}")
-    return float(value)
+def _number(cell: Any, labels: Mapping[str, float]) -> float:
+    if labels and (label := as_name(cell)) in labels:
+        return labels[label]
+    if (value := as_number(cell)) is None:
+        raise NotANumber(cell)
+    return value

@@ -1,59 +1,57 @@
-"""The one table reader: CSV, TSV, Excel, JSON Lines or Parquet to a header and numbered rows."""
+"""The one table reader: delimited text, a workbook, JSON or Parquet to a sheet."""
 
 import csv
+import gzip
 import io
-import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
-import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook
-
 from cluster.storage import Location
 from kallos.errors import Refusal, TooLarge
+from pipelines.ingest import headers, label_studio
+from pipelines.ingest.cells import is_blank
+from pipelines.ingest.parquet_tables import read_parquet
+from pipelines.ingest.sheet import Line, Sheet
+from pipelines.ingest.workbooks import WORKBOOKS, read_workbook
 
 MAX_TABLE_BYTES = 2 * 2**30
-_LINES_ABOVE_HEADER = 50
-_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_JSON = (".jsonl", ".ndjson", ".json")
+TABLE_ENDINGS = (".csv", ".tsv", ".txt", ".parquet", *_JSON, *WORKBOOKS)
+_DELIMITERS, _RARE_DELIMITERS = ",;\t", "|= "
+_MOST_LINES_OF_A_HEADER = 200
 
-Line = tuple[int, list[Any]]
 
-
-@dataclass
-class Sheet:
-    columns: list[str]
-    lines: list[Line]
-    delimiter: str | None = None
+def ending_of(file: Location) -> str:
+    return PurePosixPath(file.name.lower().removesuffix(".gz")).suffix
 
 
 def read_sheet(
-    file: Location, is_known: Callable[[str], bool], encoding: str | None, sheet_name: str | None
+    file: Location, is_known: headers.IsKnown, encoding: str | None, sheet_name: str | None
 ) -> Sheet:
-    """`is_known` recognises column names, which is how the header is told from a title."""
-    if file.info().size > MAX_TABLE_BYTES:
-        raise TooLarge(f"{file} is larger than {MAX_TABLE_BYTES // 2**30} GiB.")
-    ending = PurePosixPath(file.name).suffix.lower()
-    if ending == ".parquet":
-        sheet = _parquet(file)
-    elif ending in _WORKBOOKS:
-        sheet = _workbook(file, is_known, sheet_name)
-    elif ending in (".jsonl", ".ndjson", ".json"):
-        sheet = _json_lines(file, read_text(file, encoding))
+    if (ending := ending_of(file)) == ".parquet":
+        sheet = read_parquet(file)
+    elif file.info().size > MAX_TABLE_BYTES:
+        raise _too_large(file)
+    elif ending in WORKBOOKS:
+        sheet = read_workbook(file, is_known, sheet_name)
+    elif ending in _JSON:
+        sheet = _json(file, read_text(file, encoding))
     else:
         sheet = _delimited(file, read_text(file, encoding), is_known)
-    sheet.lines = [(n, cells) for n, cells in sheet.lines if not all(map(is_blank, cells))]
-    if not sheet.columns:
+    sheet.lines = [line for line in sheet.lines if line.fault or not all(map(is_blank, line.cells))]
+    if not any(sheet.columns):
         raise Refusal(f"{file} is empty.")
+    label_studio.unwrap_answers(sheet)
     return sheet
 
 
 def read_text(file: Location, encoding: str | None) -> str:
     advice = "Save it as UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16."
     try:
-        text = file.read().decode(encoding or "utf-8")
+        text = _content(file).decode(encoding or "utf-8")
     except LookupError:
         raise Refusal(f"--encoding: there is no text encoding named {encoding!r}.") from None
     except UnicodeError as error:
@@ -63,106 +61,110 @@ def read_text(file: Location, encoding: str | None) -> str:
     return text.removeprefix("\ufeff")
 
 
-def column_name(cell: Any) -> str:
-    return " ".join(as_text(cell).split()).lower()
+def parse_json(text: str | bytes) -> Any:
+    """Raises ValueError for whatever is not sound JSON."""
+    try:
+        value = json.loads(text)
+        # JSON can spell half a character, which no file could then hold.
+        json.dumps(value, ensure_ascii=False).encode()
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    return value
 
 
-def as_text(cell: Any) -> str:
-    if is_blank(cell):
-        return ""
-    # Excel keeps the id 7 as 7.0.
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+def _content(file: Location) -> bytes:
+    if not file.name.lower().endswith(".gz"):
+        return file.read()
+    try:
+        content = gzip.GzipFile(fileobj=io.BytesIO(file.read())).read(MAX_TABLE_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise Refusal(f"{file} is not a readable gzip file: {error}") from None
+    if len(content) > MAX_TABLE_BYTES:
+        raise _too_large(file)
+    return content
 
 
-def is_blank(cell: Any) -> bool:
-    return cell is None or cell != cell or (isinstance(cell, str) and not cell.strip())
+def _too_large(file: Location) -> TooLarge:
+    return TooLarge(f"{file} is larger than {MAX_TABLE_BYTES // 2**30} GiB.")
 
 
-def _header(lines: Iterable[Line], is_known: Callable[[str], bool]) -> tuple[tuple[int, int], Line]:
-    """The line most like a header, and how like: by known names, then by width."""
-
-    def likeness(line: Line) -> tuple[int, int]:
-        names = {column_name(cell) for cell in line[1]} - {""}
-        known = sum(map(is_known, names))
-        return known, len(names) if not known else min(len(names), 2)
-
-    best: Line = max(itertools.islice(lines, _LINES_ABOVE_HEADER), key=likeness, default=(0, []))
-    return likeness(best), best
-
-
-def _delimited(file: Location, text: str, is_known: Callable[[str], bool]) -> Sheet:
+def _delimited(file: Location, text: str, is_known: headers.IsKnown) -> Sheet:
     csv.field_size_limit(MAX_TABLE_BYTES - 1)
-    physical = io.StringIO(text, newline="").readlines()
-
-    def singly(delimiter: str) -> Iterator[Line]:
-        # A stray quote in a title must not swallow the header below it.
-        for number, line in enumerate(physical, 1):
-            yield number, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-
-    headers = {delimiter: _header(singly(delimiter), is_known) for delimiter in ",;\t"}
-    delimiter = max(headers, key=lambda candidate: headers[candidate][0])
-    above = max(headers[delimiter][1][0] - 1, 0)
     # Padding after a closing quote is harmless, but the strict reader would refuse it.
-    rest = (line.rstrip("\r\n").rstrip(" ") + "\n" for line in physical[above:])
-    reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
-    lines: list[Line] = []
-    start = above + 1
+    physical = [line.rstrip("\r\n").rstrip(" ") + "\n" for line in io.StringIO(text, newline="")]
+    tops = {mark: _top_lines(physical, mark) for mark in _DELIMITERS + _RARE_DELIMITERS}
+    delimiter = _choose_delimiter(tops, is_known)
+    first, has_header = headers.find_header(tops[delimiter], is_known)
+    reader, lines, start = _reader(physical[first - 1 :], delimiter), [], first
     try:
         for cells in reader:
-            lines.append((start, list(cells)))
-            start = above + reader.line_num + 1
+            lines.append(Line(start, cells))
+            start = first + reader.line_num
     except csv.Error as error:
         raise Refusal(
             f"{file}, line {start}: a quotation mark is not closed or not doubled ({error})."
         ) from None
-    columns = [column_name(cell) for cell in lines[0][1]] if lines else []
-    return Sheet(columns, lines[1:], delimiter)
+    return headers.as_sheet(lines, has_header, is_known, delimiter)
 
 
-def _workbook(file: Location, is_known: Callable[[str], bool], wanted: str | None) -> Sheet:
+def _reader(lines: Iterable[str], delimiter: str, strict: bool = True) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def _top_lines(physical: list[str], delimiter: str) -> list[Line]:
+    """A row from each of the first lines, so that a stray quote in a title swallows no header."""
+    top = []
+    cells: list[str]
+    for at, line in enumerate(physical[: headers.LINES_ABOVE_HEADER]):
+        try:
+            cells = next(_reader(physical[at : at + _MOST_LINES_OF_A_HEADER], delimiter), [])
+        except csv.Error:
+            cells = next(_reader([line], delimiter, strict=False), [])
+        top.append(Line(at + 1, cells))
+    return top
+
+
+def _choose_delimiter(tops: dict[str, list[Line]], is_known: headers.IsKnown) -> str:
+    """A rare one only where no usual one parts the first line, and it parts every line alike."""
+    usual = max(_DELIMITERS, key=lambda mark: headers.likeness(tops[mark], is_known))
+    if not headers.likeness(tops[usual], is_known)[0] and any(
+        len(line.cells) == 1 for line in tops[usual][:1]
+    ):
+        for mark in _RARE_DELIMITERS:
+            widths = {len(line.cells) for line in tops[mark] if line.cells}
+            if len(widths) == 1 and min(widths) > 1:
+                return mark
+    return usual
+
+
+def _json(file: Location, text: str) -> Sheet:
+    records = _json_array(file, text) if text.lstrip().startswith("[") else _json_lines(file, text)
+    return Sheet.of_records(
+        (number, flat) for number, record in records for flat in label_studio.flattened(record)
+    )
+
+
+def _json_array(file: Location, text: str) -> Iterable[tuple[int, dict[str, Any]]]:
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(file.read()))
-        grids = {
-            name: list(enumerate(book.get_sheet_by_name(name).to_python(skip_empty_area=False), 1))
-            for name in book.sheet_names
-            if wanted in (None, name)
-        }
-    except CalamineError as error:
-        raise Refusal(f"{file} is not a readable workbook: {error}") from None
-    if not grids:
-        raise Refusal(f"{file} has no sheet {wanted!r}. It has {', '.join(book.sheet_names)}.")
-    headers = {name: _header(grid, is_known) for name, grid in grids.items()}
-    candidates = [name for name, ((known, _), _) in headers.items() if known >= 2]
-    if len(candidates) > 1:
-        raise Refusal(f"{file} has tables on the sheets {', '.join(candidates)}. Choose --sheet.")
-    name = max(headers, key=lambda candidate: headers[candidate][0])
-    number, cells = headers[name][1]
-    return Sheet([column_name(cell) for cell in cells], grids[name][number:])
+        records = parse_json(text)
+    except ValueError as error:
+        raise Refusal(f"{file} is not valid JSON: {error}") from None
+    if not all(isinstance(record, dict) for record in records):
+        raise Refusal(f"{file} must be a JSON array with one object for each row.")
+    return enumerate(records, 1)
 
 
-def _json_lines(file: Location, text: str) -> Sheet:
-    records = []
+def _json_lines(file: Location, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
         if not line.strip():
             continue
         try:
-            record = json.loads(line)
-            # JSON can spell half a character, which no file could then hold.
-            json.dumps(record, ensure_ascii=False).encode()
-        except (ValueError, RecursionError):
+            record = parse_json(line)
+        except ValueError:
             record = None
         if not isinstance(record, dict):
-            raise Refusal(f"{file}, line {number}: JSON Lines has one valid JSON object a line.")
-        records.append((number, {column_name(key): value for key, value in record.items()}))
-    columns = list(dict.fromkeys(key for _, record in records for key in record))
-    return Sheet(columns, [(n, [record.get(key) for key in columns]) for n, record in records])
-
-
-def _parquet(file: Location) -> Sheet:
-    try:
-        table = file.read_table()
-    except (pa.ArrowException, OSError) as error:
-        raise Refusal(f"{file} is not a readable Parquet file: {error}") from None
-    rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
-    lines = [(number, list(cells)) for number, cells in enumerate(rows, 1)]
-    return Sheet([column_name(name) for name in table.column_names], lines)
+            raise Refusal(
+                f"{file}, line {number}: JSON Lines has one valid JSON object a line, and JSON "
+                "one array of objects."
+            )
+        yield number, record

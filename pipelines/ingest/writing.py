@@ -6,19 +6,20 @@ import json
 import re
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 
 from cluster import environment, leases
 from cluster.console import progress_bar
-from cluster.data import ratings
+from cluster.data import raters, ratings
+from cluster.data.containers import ImageSource, file_of, read_images
 from cluster.data.contents import INDEX, Contents
 from cluster.data.dataset import ROWS, SHARED_CONTENTS, STORED, DataSet, is_data_set
-from cluster.data.image_files import read_image
 from cluster.data.manifest import MANIFEST, SPLITS, Manifest
 from cluster.data.selection import COMMENTS
 from cluster.executor import Executor
 from cluster.storage import Location
-from kallos.errors import Refusal, attempt
+from kallos.errors import Refusal
 from pipelines.ingest.listing import Entry, Listing, Rejection, ratings_table
 from pipelines.output.spreadsheet import csv_bytes
 
@@ -47,6 +48,10 @@ def fingerprint(listing: Listing) -> str:
     digest = hashlib.sha256(str(target).encode())
     for row in rows:
         digest.update(row.encode())
+    hash_of = {entry.id: entry.hash for entry in listing.entries}
+    sides = ((hash_of[c.image_a], hash_of[c.image_b], c.outcome) for c in listing.comparisons)
+    for choice in sorted(min((a, b, outcome), (b, a, 1 - outcome)) for a, b, outcome in sides):
+        digest.update(repr(choice).encode())
     return digest.hexdigest()
 
 
@@ -107,7 +112,7 @@ def rejected_csv(rejected: list[Rejection]) -> bytes:
 
 
 def reads_local_files(listing: Listing) -> bool:
-    return any(entry.image and entry.image.is_local for entry in listing.entries)
+    return any(entry.image and file_of(entry.image).is_local for entry in listing.entries)
 
 
 def _write_contents(
@@ -124,20 +129,31 @@ def _write_contents(
         "rows": contents.add_table("rows", [pa.concat_tables(rows)], ROWS),
         "rejected": contents.add("rejected", rejected_csv(listing.rejected), "/rejected.csv"),
     }
-    agreement = {}
-    if listing.target:
-        said = ratings_table(entries, listing.target)
+    agreement: dict[str, float] = {}
+    people, straddling = raters.RATERS.empty_table(), 0
+    if listing.comparisons:
+        table = _comparisons(listing, entries)
+        files["comparisons"] = contents.add_table("comparisons", [table], ratings.COMPARISONS)
+        agreement, people = raters.of_choices(table, len(entries))
+        splits = np.array([entry.split for entry in entries])
+        straddling = int((splits[table["image_a"]] != splits[table["image_b"]]).sum())
+    if (target := listing.target) and target.kind != "choices":
+        said = ratings_table(entries, target)
         files["ratings"] = contents.add_table("ratings", [said], ratings.RATINGS)
-        agreement = ratings.agreement(said, listing.target, len(entries))
+        agreement = ratings.agreement(said, target, len(entries))
+        if len(people := raters.of_ratings(said, listing.corrects_raters)):
+            # The fingerprint is of the ratings that a model will learn.
+            combined = ratings.combine(said, target, len(entries), raters.offsets(said, people))
+            for entry, rating in zip(entries, combined.tolist(), strict=True):
+                entry.target = rating
+    if len(people):
+        files["raters"] = contents.add_table("raters", [people], raters.RATERS)
     if has_comments := any(entry.comments for entry in entries):
         schema = pa.schema({"comments": COMMENTS})
         groups = (
             pa.table([[entry.comments for entry in shard]], schema=schema) for shard in shards
         )
         files["comments"] = contents.add_table("comments", groups, schema)
-    if listing.comparisons:
-        table = _comparisons(listing, entries)
-        files["comparisons"] = contents.add_table("comparisons", [table], ratings.COMPARISONS)
     return Manifest(
         fingerprint=fingerprint(listing),
         target=listing.target,
@@ -145,6 +161,7 @@ def _write_contents(
         has_comments=has_comments,
         generated=listing.generated,
         rater_agreement=agreement,
+        straddling_choices=straddling,
         rejected=len(listing.rejected),
         splits={split: sum(entry.split == split for entry in entries) for split in SPLITS},
         folder=folder,
@@ -160,11 +177,13 @@ def _rows_of(shard: list[Entry], number: int, places: _Places) -> pa.Table:
 
 
 def _comparisons(listing: Listing, entries: list[Entry]) -> pa.Table:
-    """Less those of an image that was set aside."""
     row = {entry.id: number for number, entry in enumerate(entries)}
-    kept = [c for c in listing.comparisons if c.image_a in row and c.image_b in row]
-    lines = [c._asdict() | {"image_a": row[c.image_a], "image_b": row[c.image_b]} for c in kept]
-    return pa.Table.from_pylist(lines, ratings.COMPARISONS)
+    lines = [
+        choice._asdict() | {"image_a": row[choice.image_a], "image_b": row[choice.image_b]}
+        for choice in listing.comparisons
+    ]
+    order = [(name, "ascending") for name in ratings.COMPARISONS.names]
+    return pa.Table.from_pylist(lines, ratings.COMPARISONS).sort_by(order)
 
 
 def _cut(entries: list[Entry]) -> Iterator[list[Entry]]:
@@ -188,7 +207,7 @@ def _store_images(
     hashes, packs, offsets = (index[name].to_pylist() for name in ("hash", "pack", "offset"))
     places = dict(zip(hashes, zip(packs, offsets, strict=True), strict=True))
     new = list({e.hash: e for e in entries if e.image and e.hash not in places}.values())
-    jobs = [(contents, [(entry.hash, entry.image) for entry in pack]) for pack in _cut(new)]
+    jobs = [(contents, [(e.hash, e.image) for e in pack if e.image]) for pack in _cut(new)]
     with progress_bar("Storing images", len(jobs)) as show:
         written = executor.map(_write_pack, jobs, len(new), local or contents.folder.is_local)
         for done, packed in enumerate(written, 1):
@@ -200,12 +219,12 @@ def _store_images(
     return places
 
 
-def _write_pack(job: tuple[Contents, list[tuple[str, Location | None]]]) -> _Places:
+def _write_pack(job: tuple[Contents, list[tuple[str, ImageSource]]]) -> _Places:
     contents, files = job
 
     def images() -> Iterator[tuple[str, bytes]]:
-        for digest, file in files:
-            image = attempt(read_image, file)
+        read = read_images(file for _, file in files)
+        for (digest, file), image in zip(files, read, strict=True):
             if isinstance(image, Refusal) or hashlib.sha256(image).hexdigest() != digest:
                 raise Refusal(f"{file} changed while it was being ingested. Ingest it again.")
             yield digest, image

@@ -5,11 +5,11 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from cluster import registry
-from cluster.data.image_files import list_inputs
 from cluster.storage import Location
 from kallos.data.rows import Row
 from kallos.predictor import Predictor
 from kallos.visuals.overlays import as_png
+from pipelines.jobs.inputs import files_of, list_inputs
 from pipelines.jobs.per_image import answer_each
 from pipelines.output.overwriting import check_is_no_input
 from pipelines.output.score_table import Line
@@ -23,7 +23,7 @@ def caption(
     predictor.captioner  # noqa: B018  A model without one is refused once, not for each file.
     preprocessing = predictor.card.preprocessing
 
-    def decode(image: bytes) -> tuple[Row, bytes | None]:
+    def decode(image: bytes | None, _: Sequence[str]) -> tuple[Row, bytes | None]:
         return preprocessing.request(image), image if pictures else None
 
     def answer(predictor: Predictor, batch: list[Any]) -> list[Any]:
@@ -35,12 +35,13 @@ def caption(
             for decoded, said in zip(batch, predictor.caption_rows(rows, beam), strict=True)
         ]
 
+    files = files_of(inputs)
     lines = answer_each(predictor, inputs, decode, answer, "Captioning")
     for number, (item, line) in enumerate(zip(inputs, lines, strict=True), 1):
         if pictures and "attention" in line:
             # Numbered, because files in different folders may share a name.
-            file = pictures / f"{number}-{PurePosixPath(item.file.name).stem}.attention.png"
-            check_is_no_input(file, (other.file for other in inputs))
+            file = pictures / f"{number}-{PurePosixPath(item.name).stem}.attention.png"
+            check_is_no_input(file, files)
             file.write(line["attention"])
             line["attention"] = file.uri
         yield line

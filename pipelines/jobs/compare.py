@@ -123,7 +123,7 @@ def compare_on(
     answered = np.intersect1d(evaluated[0]["position"], evaluated[1]["position"])
     ours, theirs = (take(own, np.isin(own["position"], answered)) for own in evaluated)
     found = comparison.compare(
-        first.task.selection_metric, ours["group"], first.measure(ours), second.measure(theirs)
+        first.task.main_metric(ours), ours["group"], first.measure(ours), second.measure(theirs)
     )
     found.out_of_fold_rows = int((~(ours["is_new"] & theirs["is_new"])).sum())
     return Compared(**dict(found), models=(str(first), str(second)))

@@ -10,15 +10,17 @@ from pydantic import BaseModel
 from cluster import registry
 from cluster.data.dataset import DataSet
 from cluster.data.manifest import SPLITS
+from cluster.data.raters import CHOICES, Rater
 from cluster.data.selection import Selection
 from cluster.executor import Executor
 from kallos import bundle
+from kallos.data.judgements import unpack_pairs
 from kallos.data.rows import Rows, count
 from kallos.data.targets import Question, Target
 from kallos.errors import Refusal
 from kallos.evaluation.bootstrap import bootstrap_intervals
 from kallos.evaluation.evidence import CrossValidated, Estimate, Evidence
-from kallos.evaluation.metrics import Metrics
+from kallos.evaluation.metrics import FREE_OF_SCALE, Metrics
 from kallos.predictor import Predictor
 from kallos.tasks.scorer import ScoringTask
 from kallos.tasks.task import Task
@@ -30,7 +32,6 @@ from training.preparation import check_inputs
 
 # A split with this many rows speaks for itself. With fewer, cross-validation is better founded.
 _ENOUGH_ROWS_TO_LEAD = 100
-_FREE_OF_SCALE = ("srcc", "plcc", "top_tenth")
 
 
 class FailedRow(BaseModel):
@@ -57,7 +58,11 @@ class Evaluated(BaseModel):
     thresholds: dict[str, float]
     cross_validated: CrossValidated | None
     rater_agreement: dict[str, float]
-    # About the most correlation with these mean ratings that their own noise allows.
+    raters: list[Rater] = []
+    # On choices between pairs: how many are between two of these rows.
+    choices: int | None = None
+    # About the most correlation with these mean ratings that their own noise allows. For choices,
+    # the accuracy of a ranking made from the other raters' choices.
     ceiling: float | None
     notes: list[str]
     data_fingerprint: str
@@ -88,7 +93,7 @@ def evaluate(model: str, data: Data, split: str = "test", missing_rate: float = 
 
     rows, ids = assessment.rows, list(selection.values("id")) if assessment.failures else []
     intervals, evidence = bootstrap_intervals(measure, rows), Evidence.of(card.provenance)
-    headline = estimate(task, rows, intervals[task.selection_metric], split)
+    headline = estimate(task, rows, intervals[task.main_metric(rows)], split)
     is_own_data = card.provenance.get("data_fingerprint") == dataset.manifest.fingerprint
     if evidence and evidence.cross_validated and is_own_data and count(rows) < _ENOUGH_ROWS_TO_LEAD:
         headline = max(
@@ -113,6 +118,8 @@ def evaluate(model: str, data: Data, split: str = "test", missing_rate: float = 
         ceiling=_ceiling(scorer.target, dataset) if scorer else None,
         notes=notes,
         baseline=task.baseline(rows) if comparable else {},
+        raters=dataset.list_raters(),
+        choices=len(unpack_pairs(rows["choices"], rows["key"]).a) if "choices" in rows else None,
         rater_agreement=dataset.manifest.rater_agreement,
         data_fingerprint=dataset.manifest.fingerprint,
     )
@@ -167,6 +174,8 @@ def _ceiling(model: Target, dataset: DataSet) -> float | None:
     """A perfect model's correlation with a mean rating is the root of that mean's reliability."""
     target, agreement = dataset.manifest.target, dataset.manifest.rater_agreement
     assert target is not None
+    if target.kind == "choices":
+        return agreement.get(CHOICES)
     names = [target.names[column] for column in model.columns_in(target) if column is not None]
     if not agreement.keys() >= set(names):
         return None
@@ -177,5 +186,5 @@ def _correlations(metrics: Metrics) -> Metrics:
     return {
         name: _correlations(value) if isinstance(value, dict) else value
         for name, value in metrics.items()
-        if isinstance(value, dict) or name in _FREE_OF_SCALE
+        if isinstance(value, dict) or name in FREE_OF_SCALE
     }

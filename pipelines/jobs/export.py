@@ -5,6 +5,8 @@ import tempfile
 from pathlib import Path
 
 from cluster import registry
+from cluster.console import say
+from kallos import bundle
 from kallos.errors import Refusal
 
 
@@ -17,3 +19,5 @@ def export(model: str, folder: Path) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export-") as scratch:
         shutil.copytree(source, Path(scratch, "bundle")).replace(folder)
+    if bundle.read_card(folder).holds_rater_names:
+        say("The bundle holds its raters' names, and each one's taste. Mind whom you give it to.")

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from cluster import environment, leases
-from cluster.data.image_files import Input
+from cluster.data.containers import Member
 from cluster.storage import Location
+from pipelines.jobs.inputs import Input
 from pipelines.output.score_table import Line
 
 _MOST_LINES_A_PART = 2048
@@ -22,9 +23,12 @@ class Journal:
     folder: Location
 
     @classmethod
-    def open(cls, out: Location, model_digest: str, comments: Sequence[str]) -> "Journal":
+    def open(
+        cls, out: Location, model_digest: str, comments: Sequence[str], rater: str | None
+    ) -> "Journal":
         leases.hold("scores")
-        name = hashlib.sha256(repr((out.uri, model_digest, list(comments))).encode()).hexdigest()
+        asked = (out.uri, model_digest, list(comments), *filter(None, [rater]))
+        name = hashlib.sha256(repr(asked).encode()).hexdigest()
         (folder := environment.storage() / "scores" / name[:24]).check_writable()
         return cls(folder)
 
@@ -63,4 +67,8 @@ class Journal:
 
 
 def _key(item: Input) -> str:
-    return hashlib.sha256(repr((item.name, item.file.uri, item.stamp)).encode()).hexdigest()[:24]
+    # A container may give two images one name, and a table one image two rows.
+    place = item.image.position if isinstance(item.image, Member) else None
+    of_row = (item.id, item.comments, place) if item.id or item.comments else ()
+    key = (item.name, item.address, item.stamp, *of_row)
+    return hashlib.sha256(repr(key).encode()).hexdigest()[:24]

@@ -41,7 +41,8 @@ def render_report(evaluation: Evaluation) -> bytes:
     if isinstance(task, ScoringTask):
         charts = plots.of_scores(evaluated, task.target.attributes)
         if cross_validated := evaluation.summary.cross_validated:
-            charts["learning_curve"] = plots.of_learning_curve(cross_validated.learning_curve)
+            curve, metric = cross_validated.learning_curve, tables.label(task.selection_metric)
+            charts["learning_curve"] = plots.of_learning_curve(curve, metric)
         predictions = base64.b64encode(predictions_csv(evaluation)).decode()
         galleries = _galleries(evaluated, evaluation.selection)
     template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
@@ -51,6 +52,7 @@ def render_report(evaluation: Evaluation) -> bytes:
         introduction=wording.introduction(evaluation.summary),
         predictions=predictions,
         tables=tables.of_evaluation(evaluation.summary),
+        rater_tables=tables.of_raters(evaluation.summary),
         charts={name.replace("_", " "): _embedded(chart, "png") for name, chart in charts.items()},
         galleries=galleries,
     )

@@ -16,9 +16,9 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from cluster import environment
-from cluster.data.image_files import Input
 from cluster.storage import Location
 from kallos.errors import Refusal
+from pipelines.jobs.inputs import Input
 from pipelines.output import overwriting
 from pipelines.output.spreadsheet import as_written, write_csv
 
@@ -27,7 +27,7 @@ Line = dict[str, Any]
 Lines = Callable[[], Iterable[Line]]
 OUTPUT_ENDINGS = (".csv", ".parquet", ".jsonl")
 _LINES_A_ROW_GROUP = 2048
-_TEXT_COLUMNS = ("image", "model", "version", "text", "generated_comment", "error")
+_TEXT_COLUMNS = ("image", "id", "model", "version", "rater", "text", "generated_comment", "error")
 _NUMBER_COLUMN = re.compile(
     r"score|percentile|(scale|interval)(_low|_high)?|distribution(_\d+)?"
     r"|(attributes|attribute_percentiles|attribute_intervals)(_.+)?"
@@ -64,7 +64,7 @@ class ScoreTable:
 
         Returns how many other lines were kept.
         """
-        address_of = {item.name: item.file.uri for item in inputs}
+        address_of = {item.name: item.address for item in inputs}
         addresses = set(address_of.values())
         recorded, kept_addresses = self._read_addresses(), defaultdict(list)
         is_kept = []
@@ -74,8 +74,8 @@ class ScoreTable:
             is_kept.append(address not in addresses if address else name not in address_of)
             if is_kept[-1]:
                 kept_addresses[name].append(address)
-        for name, address in address_of.items():
-            kept_addresses[name].append(address)
+        for item in inputs:
+            kept_addresses[item.name].append(item.address)
 
         def all_lines() -> Iterator[Line]:
             return itertools.chain(itertools.compress(self.lines(), is_kept), lines())
@@ -104,7 +104,7 @@ def _is_score_line(line: Any) -> bool:
         return False
     filled = {name for name, value in line.items() if value is not None}
     return all(name in _TEXT_COLUMNS or _NUMBER_COLUMN.fullmatch(name) for name in line) and (
-        filled == {"image", "error"} or {"model", "score", "percentile"} <= filled
+        filled - {"id"} == {"image", "error"} or {"model", "score", "percentile"} <= filled
     )
 
 

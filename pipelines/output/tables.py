@@ -42,6 +42,26 @@ def of_evaluation(summary: Evaluated) -> list[TextTable]:
     return found
 
 
+def of_raters(summary: Evaluated, most: int | None = None) -> list[TextTable]:
+    """Those who agree least come first."""
+    ranked = sorted(summary.raters, key=lambda r: math.inf if r.agreement is None else r.agreement)
+    if len({rater.rater for rater in ranked}) < 2:
+        return []
+    title = "Each rater's agreement with the rest"
+    if most and len(ranked) > most:
+        title += f": the lowest {most} of {len(ranked)}"
+    if summary.choices is not None:
+        header = ["Rater", "Choices", "Share that the others predict"]
+        rows = [[r.rater, str(r.count), number(r.agreement)] for r in ranked[:most]]
+    else:
+        header = ["Rater", "Of", "Images", "Leniency", "SRCC with the others' mean"]
+        rows = [
+            [r.rater, r.attribute, str(r.count), f"{r.offset:+.2f}", number(r.agreement)]
+            for r in ranked[:most]
+        ]
+    return [TextTable(title, header, rows)]
+
+
 def of_trials(trials: list[TrialSummary], metric: str) -> TextTable:
     keys = list(trials[0].params)
     rows = [
@@ -79,11 +99,12 @@ def _overall(title: str, metrics: Metrics, intervals: Metrics, baseline: Metrics
 
 def _by_attribute(summary: Evaluated) -> TextTable:
     agreement = summary.rater_agreement
-    header = ["Attribute", *map(label, _ATTRIBUTE_METRICS), "SRCC interval", "Good above"]
+    shown = [*_ATTRIBUTE_METRICS, *(["auc"] if "auc" in summary.metrics else [])]
+    header = ["Attribute", *map(label, shown), "SRCC interval", "Good above"]
     rows = [
         [
             name,
-            *(number(measured.get(metric)) for metric in _ATTRIBUTE_METRICS),
+            *(number(measured.get(metric)) for metric in shown),
             _span(summary.intervals["attributes"][name]["srcc"]),
             f"{summary.thresholds[name]:.3g}",
             *([number(agreement.get(name))] if agreement else []),

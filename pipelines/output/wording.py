@@ -47,6 +47,11 @@ def verdict(summary: Evaluated) -> list[str]:
     if (headline := summary.headline) is None:
         return ["The model's main figure is undefined on these rows."]
     sentences = [f"{describe_estimate(headline)}.", _quality(headline)]
+    if headline.metric == "pair_accuracy" and summary.ceiling is not None:
+        sentences.append(
+            f"The raters' own agreement allows about {summary.ceiling:.3f}: so often is a choice "
+            "predicted by the other raters' choices of those same images."
+        )
     if headline.metric != "srcc":
         return sentences
     if headline.interval[1] - headline.interval[0] > _WIDE:
@@ -68,6 +73,8 @@ def introduction(summary: Evaluated) -> str:
     """Which rows the tables are of."""
     model = "/".join(filter(None, (summary.model, summary.version)))
     text = f"{model} on {summary.rows} rows of {summary.split}."
+    if summary.choices is not None:
+        text += f" There are {summary.choices} choices between them. Ties do not count in accuracy."
     if summary.seen_in_training:
         text += (
             f" {summary.seen_in_training} were left out, because it trained on them, on copies "

@@ -37,7 +37,7 @@ def test_more_than_a_fifth_failing_is_refused_with_the_commonest_cause(ingest_te
     with pytest.raises(
         Refusal, match=r"5 of 20 rows.*\(4 rows\) is that the image file is missing"
     ):
-        ingest_text(TABLE.replace(",19\n", ",\n"))
+        ingest_text(TABLE.replace(",19\n", ",x\n"))
     assert not is_data_set(Location.of(folder / "set"))
 
 

@@ -1,6 +1,7 @@
 """The same ratings give the same fingerprint, however they were saved."""
 
 import contextlib
+import gzip
 import io
 import json
 
@@ -66,6 +67,11 @@ SAVED = {
     "book.xlsx": as_workbook([HEADER, *ROWS]),
     "titled book.XLSX": as_workbook([["notes"]], [["Ratings"], [], HEADER, *ROWS, []]),
     "lines.jsonl": "".join(json.dumps(dict(zip(HEADER, row, strict=True))) + "\n" for row in ROWS),
+    "array.json": json.dumps([dict(zip(HEADER, row, strict=True)) for row in ROWS], indent=1),
+    "packed.csv.gz": gzip.compress(CLEAN.encode(), mtime=0),
+    "bars.txt": as_csv(sep="|"),
+    "another machine.csv": CLEAN.replace("images/", "D:\\shoot\\"),
+    "joined.csv": as_csv(rows=ROWS[:2]) + as_csv(HEADER[::-1], [row[::-1] for row in ROWS[2:]]),
     "table.parquet": pd.DataFrame(ROWS, columns=HEADER).to_parquet(),
 }
 
@@ -109,7 +115,7 @@ def test_text_that_is_not_utf8_is_read_right_or_refused(ingest_text, encoding):
 @pytest.mark.parametrize(
     ("cell", "reason"),
     [
-        *(("", "blank"), ("good", "not a number"), ("nan", "not a number")),
+        *(("", "blank"), ("good", "not a number"), ("nan", "blank")),
         *(("inf", "not a number"), ("#N/A", "not a number"), ("6", "outside the scale 1 to 5")),
         ("4,5", "more cells than the header"),
     ],
@@ -125,7 +131,7 @@ def test_a_bad_rating_sets_its_row_aside_with_its_line(ingest_text, cell, reason
 def test_bad_votes_set_their_rows_aside(ingest_text):
     good = "".join(f"images/{n}.png,1,{n}\n" for n in range(3, 20))
     dataset = ingest_text(
-        f"image,votes_1,votes_2\nimages/0.png,-1,4\nimages/1.png,0,0\nimages/2.png,,3\n{good}"
+        f"image,votes_1,votes_2\nimages/0.png,-1,4\nimages/1.png,0,0\nimages/2.png,,\n{good}"
     )
     assert set_aside(dataset) == {
         2: "the votes are negative: -1",
@@ -140,7 +146,7 @@ def test_bad_votes_set_their_rows_aside(ingest_text):
         ("image,beauty\nimages/0.png,1", "no target column.*image, beauty.*--target"),
         ("image,score,votes_1,votes_2\nimages/0.png,1,1,1", "--target votes or --target score"),
         ("image,score\nimages/0.png,1\nimages/0.png,2", "lines 2 and 3.*image, score.*rater"),
-        ("file,score\nimages/0.png,1", "file, score.*--column image=NAME"),
+        ("file,score\n0,1", "file, score.*--column image=NAME"),
         ("image,score,Score\nimages/0.png,1,2", "two columns named 'score'"),
         ("image,votes_1,votes_3\nimages/0.png,1,2", "without gaps"),
         ('image,score\nimages/0.png,"1,250"\nimages/1.png,2.5', "fraction or over a thousand"),
@@ -202,14 +208,17 @@ CELLS = st.one_of(
     st.sampled_from(["", "a.png", "b.png", "1", "2,5", "-3", "1e999", "train", '"', "[]", '["x"]']),
     st.text(max_size=6),
 )
-NAMES = st.sampled_from([*HEADER, "votes_1", "votes_2", "rater", "split", "id", "chaos", ""])
+MORE_NAMES = ["group", "image_a", "image_b", "winner", "c1", "c2", "c3", "a.png", "b.png"]
+NAMES = st.sampled_from(
+    [*HEADER, "votes_1", "votes_2", "rater", "split", "id", "chaos", "", *MORE_NAMES]
+)
 
 
 def reads_or_refuses(file, content):
     file.write_bytes(content)
     with contextlib.suppress(Refusal):
         listing = read_table(Location.of(file), IngestOptions())
-        for entry in listing.entries if listing.target else ():
+        for entry in listing.entries if listing.target and not listing.comparisons else ():
             assert len(entry.target) == listing.target.width
             assert any(abs(value) < float("inf") for value in entry.target)
 

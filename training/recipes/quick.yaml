@@ -3,3 +3,4 @@ task: quick
 model:
   encoder: google/siglip2-base-patch16-224
   image_size: 224
+  personal: true

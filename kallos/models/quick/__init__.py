@@ -1,4 +1,4 @@
-"""A frozen foundation encoder and a ridge head, chosen and calibrated by cross-validation."""
+"""A frozen foundation encoder and a linear head, chosen and calibrated by cross-validation."""
 
 from collections.abc import Callable, Iterable
 from typing import Annotated
@@ -9,19 +9,23 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from kallos.data.judgements import pack_pairs, unpack_pairs
 from kallos.data.preprocessing import Preprocessing
 from kallos.data.rows import Rows, concatenate, count
 from kallos.encoders.image import Encoding, ImageEncoder, image_encoder
 from kallos.errors import Refusal
-from kallos.evaluation.calibration import conformal_margins
+from kallos.evaluation.calibration import RatingSummary, conformal_margins
 from kallos.evaluation.evidence import CurvePoint
-from kallos.models.quick import ridge
+from kallos.models.quick import choices, ridge
+from kallos.models.quick.taste import COMPONENTS, Taste
 from kallos.models.quick.votes import VoteCoding, typical_histograms
 from kallos.settings import ImageModelSettings
 from kallos.tasks.context import BuildContext
 from kallos.tasks.precomputed import Precomputed
 from kallos.tasks.scorer import NO_TEXT, ScoringTask
 from kallos.tasks.task import CrossValidation
+
+Batches = Callable[[], Iterable[Rows]]
 
 
 class QuickSettings(ImageModelSettings):
@@ -30,6 +34,8 @@ class QuickSettings(ImageModelSettings):
     # The stages whose mean joins the pooled output. A transformer's are its four quarters.
     stages: tuple[Annotated[int, Field(ge=1, le=4)], ...] = (3,)
     folds: int = Field(5, ge=2, le=20)
+    # Also learn each named rater's departure from the crowd. The bundle then holds their names.
+    personal: bool = False
 
 
 class PooledFeatures(Precomputed):
@@ -73,17 +79,60 @@ class Quick(ScoringTask):
                 "typical_votes", lambda: typical_histograms(context.train.ratings())
             )
             self.votes = VoteCoding(typical, self.target.bins)
+        if settings.personal:
+            self.raters = tuple(context.document("raters", lambda: context.train.raters()))
+        if self.raters:
+            self.taste = Taste(self.raters, self.head.in_features, len(self.target.names))
 
     def forward_head(self, rows: Rows) -> Tensor:
-        outputs = self.head(self.tensor(self._inputs(rows)))
-        return torch.tensor(self._as_ratings(outputs.detach().double().cpu().numpy()))
+        return torch.tensor(self._as_ratings(self._crowd_outputs(rows)))
+
+    def predict(self, rows: Rows) -> Rows:
+        if not any(rows.get("rater", ())):
+            return super().predict(rows)
+        outputs, means = self._crowd_outputs(rows), slice(len(self.target.names))
+        raters = rows["rater"].tolist()
+        departure, leniency = self.taste.departure(self._inputs(rows), outputs[:, means], raters)
+        outputs[:, means] += departure
+        personal = {"rater": rows["rater"], "leniency": leniency}
+        return self.as_prediction(self._as_ratings(outputs)) | personal
 
     def forward_with_activations(self, pixels: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
         encoding = self.encoder(pixels)
         outputs = self.head(_features(encoding)[:, np.concatenate(self.blocks)])
         return encoding.inner, outputs[:, : len(self.target.names)]
 
-    def fit(self, labels: Rows, batches: Callable[[], Iterable[Rows]]) -> CrossValidation:
+    def fit(self, labels: Rows, batches: Batches) -> CrossValidation:
+        if self.target.kind == "choices":
+            return self._fit_choices(labels, batches)
+        fitted = self._fit_ratings(labels, batches)
+        if self.raters:
+            centre, axes, components = self._principal_components(batches, COMPONENTS)
+            crowd = fitted.held_out["predicted_scores"]
+            self.taste.set_space(centre, axes, crowd)
+            self.taste.fit_ratings(components, crowd, labels["by_rater"])
+        return fitted
+
+    def _fit_choices(self, labels: Rows, batches: Batches) -> CrossValidation:
+        centre, axes, components = self._principal_components(batches, self.head.in_features)
+        pairs, fold = unpack_pairs(labels["choices"], labels["key"]), self._folds(labels)(labels)
+        solution = choices.solve(components, pairs, fold, self.settings.folds)
+        weights = axes @ solution.weights
+        self._set_head(np.append(-centre @ weights, weights)[:, None])
+        # Percentiles are among the scores that this head gives.
+        self.ratings = RatingSummary.of_choices(components @ solution.weights)
+        self.documents["ratings"] = self.ratings.model_dump()
+        if self.raters:
+            crowd = solution.held_out[-1][:, None]
+            self.taste.set_space(centre, axes[:, -COMPONENTS:], crowd)
+            self.taste.fit_choices(components[:, -COMPONENTS:], crowd, pairs)
+        # Only a pair within one fold is a pair of images that the fit which scored them never saw.
+        unseen = pack_pairs(pairs.where(fold[pairs.a] == fold[pairs.b]), labels["key"])
+        known = labels | {"choices": unseen}
+        by_size = [known | {"predicted_scores": scores[:, None]} for scores in solution.held_out]
+        return self._cross_validation(by_size, solution.penalty)
+
+    def _fit_ratings(self, labels: Rows, batches: Batches) -> CrossValidation:
         folds, fold_of = self.settings.folds, self._folds(labels)
         sizes, head = ridge.curve_sizes(folds), self.head
         always_rated = ~np.isnan(self._outputs(labels)).any(axis=0)
@@ -101,19 +150,42 @@ class Quick(ScoringTask):
             solution = ridge.solve(sums, [len(block) for block in self.blocks])
             weights[:, columns], penalties[columns] = solution.weights, solution.penalties
             without_fold[..., columns] = solution.weights_without_fold
-        head.load_state_dict(
-            {"bias": torch.tensor(weights[0]), "weight": torch.tensor(weights[1:].T)}
-        )
+        self._set_head(weights)
 
         by_batch = [self._out_of_fold(without_fold, fold_of(rows), rows) for rows in batches()]
         by_size = [concatenate(parts) for parts in zip(*by_batch, strict=True)]
-        curve = [
-            CurvePoint(rows=round(count(labels) * size / folds), value=self.selection_value(rows))
-            for size, rows in zip(sizes, by_size, strict=True)
-        ]
         held_out = by_size[-1]
         self.margins[NO_TEXT] = conformal_margins(held_out["predicted_scores"], held_out["scores"])
-        return CrossValidation(held_out, curve, {"penalty": float(penalties[0])})
+        return self._cross_validation(by_size, float(penalties[0]))
+
+    def _cross_validation(self, by_size: list[Rows], penalty: float) -> CrossValidation:
+        folds = self.settings.folds
+        curve = [
+            CurvePoint(rows=round(count(rows) * size / folds), value=self.selection_value(rows))
+            for size, rows in zip(ridge.curve_sizes(folds), by_size, strict=True)
+        ]
+        return CrossValidation(by_size[-1], curve, {"penalty": penalty})
+
+    def _principal_components(
+        self, batches: Batches, most: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The features' mean [D], their strongest axes [D, K], and the rows along those [N, K]."""
+        sums = ridge.Sums.empty(1, self.head.in_features, 0)
+        for rows in batches():
+            sums.add(self._inputs(rows), np.empty((count(rows), 0)), np.zeros(count(rows), int))
+        (total,) = sums.products
+        centre = total[0, 1:] / total[0, 0]
+        axes = ridge.principal_axes(total, [len(block) for block in self.blocks])[:, -most:]
+        return centre, axes, np.vstack([(self._inputs(rows) - centre) @ axes for rows in batches()])
+
+    def _set_head(self, weights: np.ndarray) -> None:
+        """From [1 + D, K], with the intercept first."""
+        self.head.load_state_dict(
+            {"bias": torch.tensor(weights[0]), "weight": torch.tensor(weights[1:].T)}
+        )
+
+    def _crowd_outputs(self, rows: Rows) -> np.ndarray:
+        return self.head(self.tensor(self._inputs(rows))).detach().double().cpu().numpy()
 
     def _folds(self, labels: Rows) -> Callable[[Rows], np.ndarray]:
         """Each row's fold. Groups stay whole, unless there are fewer of them than folds."""

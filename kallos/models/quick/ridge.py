@@ -53,7 +53,7 @@ def curve_sizes(folds: int) -> list[int]:
 def solve(sums: Sums, block_widths: list[int]) -> Solution:
     """Each output gets its own penalty. Each block of features is scaled to the same total
     variance, so that each has a say."""
-    basis = _basis(sums.products.sum(axis=0), block_widths)
+    basis = principal_axes(sums.products.sum(axis=0), block_widths)
     width, folds = basis.shape[1], len(sums.products)
     reduced = [_in_basis(products, basis) for products in sums.products]
     outputs, every = np.arange(len(reduced[0]) - 1 - width), frozenset(range(folds))
@@ -80,9 +80,9 @@ def solve(sums: Sums, block_widths: list[int]) -> Solution:
     return Solution(weights(every, best), PENALTIES[best], np.array(without_fold))
 
 
-def _basis(total: np.ndarray, block_widths: list[int]) -> np.ndarray:
-    """[D, R]: the scaled directions in which the rows differ. There are fewer than rows, so on a
-    small data set each of the many fits that follow is quick."""
+def principal_axes(total: np.ndarray, block_widths: list[int]) -> np.ndarray:
+    """[D, R]: the scaled directions in which the rows differ, the strongest last. There are
+    fewer than rows, so on a small data set each of the many fits that follow is quick."""
     scale, side = _block_scale(total, block_widths), 1 + sum(block_widths)
     centred = total[1:side, 1:side] - np.outer(total[0, 1:side], total[0, 1:side]) / total[0, 0]
     values, vectors = np.linalg.eigh(centred * np.outer(scale, scale))
