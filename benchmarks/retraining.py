@@ -20,7 +20,7 @@ from pipelines.ingest.job import Source, open_data
 from training.evidence import estimate
 from training.precompute import reader_for
 
-_DRAWS, _RATED, _TRAIN_SHARE = 100, 100, 0.8
+_DRAWS, _RATED, _TRAIN_SHARE = 200, 100, 0.8
 
 
 def _saved(picture: Image.Image, quality: int) -> bytes:
@@ -75,7 +75,7 @@ def coverage(materials: Materials) -> Iterator[Figure]:
 def _headline(task: Task, train: Rows) -> Estimate:
     fitted = task.fit(train, lambda: [train])
     assert fitted is not None
-    interval = bootstrap_intervals(task.selection_value, fitted.held_out)
+    interval = bootstrap_intervals(task.selection_value, fitted.held_out, out_of_fold=True)
     found = estimate(task, fitted.held_out, interval, CROSS_VALIDATION)
     assert found is not None
     return found

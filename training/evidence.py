@@ -20,7 +20,7 @@ def gather(prepared: Prepared, fitted: CrossValidation | None, val: Rows) -> Evi
         cross_validated = CrossValidated(
             rows=count(rows),
             metrics=task.metrics(rows),
-            intervals=bootstrap_intervals(task.metrics, rows),
+            intervals=bootstrap_intervals(task.metrics, rows, out_of_fold=True),
             learning_curve=fitted.learning_curve,
         )
         interval = cross_validated.intervals[task.selection_metric]

@@ -8,19 +8,19 @@ import numpy as np
 from PIL import Image
 
 from kallos.data import images
+from kallos.data.rows import stable_number
 
-# Saving again and resizing move a hash by up to 14 of its 256 bits. Other pictures lie beyond 60.
-MOST_BITS_APART = 30
+# Of a hash's 256 bits, saving again and resizing move up to 14, and another exposure of the same
+# shot a few dozen. Unrelated photos, drawings and web pages lie beyond 60.
+MOST_BITS_APART = 48
 _SIDE, _FREQUENCIES = 64, 16
 _COSINES = np.cos(np.outer(np.arange(_FREQUENCIES), np.arange(_SIDE) + 0.5) * np.pi / _SIDE)
 # In grey levels. Below it, as on a blank page, the hash's bits would be rounding noise.
 _LEAST_DETAIL = 1e-3
-# Two hashes are compared only if they agree on every bit of some band. At 14 bits apart that
-# misses under one pair in 100,000, and among a million images few others agree by chance.
-_BANDS, _BITS_A_BAND = 48, 24
-_BAND_BITS = np.array(
-    [list(hashlib.sha256(bytes([band])).digest()[:_BITS_A_BAND]) for band in range(_BANDS)]
-)
+# Two hashes are compared only if they agree on every bit of some band. A band has just enough bits
+# that few agree by chance. Even among a million, a pair 14 bits apart is all but never missed.
+_BANDS = 64
+_BIT_ORDERS = [sorted(range(256), key=lambda bit: stable_number(n, bit)) for n in range(_BANDS)]
 # Keeps the work linear even where thousands of images are alike.
 _MOST_CANDIDATES_A_BAND = 16
 _SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
@@ -49,7 +49,8 @@ def near_pairs(hashes: Iterable[str], others: Iterable[str]) -> set[tuple[str, s
     first, second = sorted(set(hashes)), sorted(set(others))
     ours, theirs = _as_bytes(first), _as_bytes(second)
     found = []
-    for bits in _BAND_BITS if first and second else ():
+    for order_of_bits in _BIT_ORDERS if first and second else ():
+        bits = order_of_bits[: len(second).bit_length()]
         our_keys, their_keys = _band_keys(ours, bits), _band_keys(theirs, bits)
         queries, order = np.argsort(our_keys), np.argsort(their_keys, kind="stable")
         starts, ends = (
@@ -61,7 +62,8 @@ def near_pairs(hashes: Iterable[str], others: Iterable[str]) -> set[tuple[str, s
             differing = ours.view(np.uint64)[queries] ^ theirs.view(np.uint64)[order[starts]]
             near = np.bitwise_count(differing).sum(axis=1) <= MOST_BITS_APART
             found.append(queries[near] * len(second) + order[starts[near]])
-            starts = starts + 1
+            if not ((starts := starts + 1) < ends).any():
+                break
         found = [np.unique(np.concatenate(found))]
     pairs = (divmod(pair, len(second)) for numbers in found for pair in numbers.tolist())
     return {(first[index], second[other]) for index, other in pairs}
@@ -79,7 +81,7 @@ def _as_bytes(hashes: list[str]) -> np.ndarray:
     return np.frombuffer(bytes.fromhex("".join(hashes)), np.uint8).reshape(-1, 32)
 
 
-def _band_keys(hashes: np.ndarray, bits: np.ndarray) -> np.ndarray:
+def _band_keys(hashes: np.ndarray, bits: list[int]) -> np.ndarray:
     """A number for each hash that is the same where the band's bits are."""
     mask = np.zeros(256, dtype=bool)
     mask[bits] = True

@@ -14,6 +14,8 @@ from kallos.evaluation.metrics import improves
 
 # Rounding differs a little between batches and devices.
 _TIE = 1e-6
+# A champion from a few dozen ratings has a wide interval, and gets the benefit of the doubt.
+_LEAD_TO_DEFEND = 0.7
 # A model's figure on the rows at some positions.
 Measure = Callable[[np.ndarray], float]
 
@@ -36,8 +38,7 @@ class Comparison(BaseModel):
 class Standing:
     """What the gate knows of a version apart from the comparison."""
 
-    # As its headline figure has them.
-    beats_chance: bool
+    # How far its headline figure is ahead of chance. Above 1, its interval leaves chance out.
     lead: float
     train_rows: int
     # How many rows its whole data set had, and a digest of their ratings, where that is known.
@@ -68,8 +69,7 @@ def challenger_wins(
     """The gate's rule, and its reason. In the comparison, the champion is the first."""
     if better == "first":
         return False, "is clearly worse"
-    # The champion has the benefit of the doubt: its interval need only clear chance.
-    if not challenger.beats_chance and champion.lead > max(1, challenger.lead):
+    if challenger.lead <= 1 and champion.lead > max(_LEAD_TO_DEFEND, challenger.lead):
         return False, "has not been shown to be better than chance"
     if better == "second":
         return True, "is clearly better"

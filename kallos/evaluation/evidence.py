@@ -11,9 +11,6 @@ from kallos.evaluation.metrics import Metrics, higher_is_better
 CROSS_VALIDATION = "cross-validation"
 # On fewer rows, a bootstrap interval means nothing.
 FEWEST_ROWS = 10
-# Each fold learns from the others' luck, so on pure noise a cross-validated figure varies twice
-# as much as its interval says. This allows for that, and lets noise pass about once in a hundred.
-_LEAD_IN_CROSS_VALIDATION = 1.7
 
 
 class Estimate(BaseModel):
@@ -44,7 +41,7 @@ class Estimate(BaseModel):
 
     @property
     def beats_chance(self) -> bool:
-        return self.lead > (_LEAD_IN_CROSS_VALIDATION if self.source == CROSS_VALIDATION else 1)
+        return self.lead > 1
 
 
 class CurvePoint(BaseModel):

@@ -56,10 +56,9 @@ class Contender:
         if (evidence := Evidence.of(self.card.provenance)) is None:
             # Format version 1 kept no interval, and one plain hash for each training row.
             rows = sum(":" not in key for key in self.trained_on)
-            return Standing(True, math.inf, rows, ratings=None)
-        figure, ratings = evidence.headline, (evidence.data_rows, evidence.ratings_digest)
-        beats_chance, lead = (figure.beats_chance, figure.lead) if figure else (False, 0)
-        return Standing(beats_chance, lead, evidence.train_rows, ratings)
+            return Standing(math.inf, rows, ratings=None)
+        lead = evidence.headline.lead if evidence.headline else 0
+        return Standing(lead, evidence.train_rows, (evidence.data_rows, evidence.ratings_digest))
 
     def is_fair(self, rows: Selection) -> np.ndarray:
         """For each row: whether it is new to the model, or has an out-of-fold prediction."""

@@ -5,7 +5,7 @@ from kallos.data.targets import Question, Target
 from kallos.evaluation.comparison import Standing, challenger_wins, compare
 from kallos.evaluation.metrics import srcc
 
-SAME = Standing(beats_chance=True, lead=3, train_rows=80, ratings=(100, "digest"))
+SAME = Standing(lead=3, train_rows=80, ratings=(100, "digest"))
 
 
 def simulated_gate(rows, champion, challenger, rng):
@@ -47,14 +47,14 @@ def test_the_direction_is_the_metrics_own_and_rounding_is_no_difference():
 @pytest.mark.parametrize(
     ("better", "challenger", "wins"),
     [
-        ("first", Standing(True, 3, 800, (1000, "more")), False),
-        ("second", Standing(True, 3, 40, (50, "fewer")), True),
-        ("second", Standing(False, 1.2, 800, (1000, "more")), False),
-        (None, Standing(True, 3, 160, (200, "more")), True),
-        (None, Standing(True, 3, 80, (100, "edited")), True),
-        (None, Standing(True, 3, 40, (50, "fewer")), False),
+        ("first", Standing(3, 800, (1000, "more")), False),
+        ("second", Standing(3, 40, (50, "fewer")), True),
+        ("second", Standing(0.9, 800, (1000, "more")), False),
+        (None, Standing(3, 160, (200, "more")), True),
+        (None, Standing(3, 80, (100, "edited")), True),
+        (None, Standing(3, 40, (50, "fewer")), False),
         # The same ratings, of which more happen to have fallen into `train`.
-        (None, Standing(True, 3, 85, (100, "digest")), False),
+        (None, Standing(3, 85, (100, "digest")), False),
     ],
 )
 def test_the_rule(better, challenger, wins):
@@ -62,8 +62,8 @@ def test_the_rule(better, challenger, wins):
 
 
 def test_a_champion_on_few_ratings_has_the_benefit_of_the_doubt():
-    doubtful = Standing(False, 1.3, 40, (50, "few"))
-    noise, likewise = (Standing(False, lead, 48, (60, "more")) for lead in (0.2, 1.5))
+    doubtful = Standing(0.8, 40, (50, "few"))
+    noise, likewise = (Standing(lead, 48, (60, "more")) for lead in (0.2, 0.9))
     assert [challenger_wins(None, doubtful, one)[0] for one in (noise, likewise)] == [False, True]
 
 

@@ -98,4 +98,4 @@ def test_near_pairs_are_found_among_many_without_comparing_all(monkeypatch):
     compared, bitwise_count = [], np.bitwise_count
     monkeypatch.setattr(np, "bitwise_count", lambda x: compared.append(len(x)) or bitwise_count(x))
     assert copies.near_pairs(queries, known) == set(zip(queries, known, strict=False))
-    assert sum(compared) < len(queries) * len(known) / 500
+    assert sum(compared) < len(queries) * len(known) / 100
