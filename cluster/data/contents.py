@@ -31,6 +31,7 @@ INDEX = pa.schema(
 _OWN_FILE = re.compile(r"[a-z]+-[0-9a-f]{24}(\.tar|\.parquet|/rejected\.csv)")
 # Reading past this many unwanted bytes is quicker than asking S3 again.
 _LARGEST_GAP = 2**20
+_LONGEST_READ = 32 * 2**20
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,8 @@ def neighbours(spans: list[tuple[int, int]], largest_gap: int) -> Iterator[list[
     """Runs of (offset, size) spans that follow one another with no large gap between them."""
     run = spans[:1]
     for span in spans[1:]:
-        if not 0 <= span[0] - sum(run[-1]) <= largest_gap:
+        is_near = 0 <= span[0] - sum(run[-1]) <= largest_gap
+        if not is_near or sum(span) - run[0][0] > _LONGEST_READ:
             yield run
             run = []
         run.append(span)

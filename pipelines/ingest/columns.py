@@ -115,8 +115,9 @@ class _Columns:
 
     @property
     def are_choices(self) -> bool:
-        has_both = {"image_a", "image_b"} <= self.places.keys()
-        return has_both or ("image" not in self.places and "winner" in self.places)
+        named = self.places.keys() & set(CHOICE_ROLES)
+        has_other_items = bool(self.places.keys() & {"image", "comments"})
+        return len(named) == len(CHOICE_ROLES) or (bool(named) and not has_other_items)
 
     def refusal(self, cause: str, advice: str = "") -> Refusal:
         found = f"The columns found are: {listed(list(filter(None, self.found)))}."
@@ -130,11 +131,11 @@ class _Columns:
 
     def find_images(self) -> None:
         """Where no column is named `image`, the only one that holds images is it."""
-        if "image" in self.places or {"image_a", "image_b"} <= self.places.keys():
+        if "image" in self.places:
             return
         holding = [at for at, name in enumerate(self.found) if name and self._holds_images(at)]
         if self.are_choices:
-            holding = [at for at in holding if at not in self.places["winner"]]
+            holding = [at for at in holding if at not in self.places.get("winner", ())]
             if len(holding) == 2 and not {"image_a", "image_b"} & self.places.keys():
                 options = (
                     f"--column {shlex.quote(f'image_{side}={self.found[at]}')}"

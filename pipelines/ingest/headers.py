@@ -88,6 +88,8 @@ def _repeats_header(line: Line, names: set[str], is_known: IsKnown) -> bool:
     texts = (cell.strip("\ufeff ").lower() for cell in line.cells if isinstance(cell, str))
     if not (shared := names.intersection(texts)) or any(map(is_number, line.cells)):
         return False
+    if any(is_image_name(cell) and as_name(cell) not in names for cell in line.cells):
+        return False
     return len(shared) >= 2 or _likeness(line, is_known)[0] >= 2
 
 

@@ -10,14 +10,16 @@ import numpy as np
 import pyarrow as pa
 
 from cluster.console import progress_bar
-from cluster.data.containers import ImageSource, read_images
+from cluster.data.containers import ImageSource, Member, read_images
 from cluster.executor import Executor
 from kallos.data.copies import Identity, identify
 from kallos.errors import Refusal, attempt, or_raise
 from pipelines.ingest.listing import Listing
 from pipelines.ingest.writing import reads_local_files
 
-_IMAGES_A_TASK = 64
+_FILES_A_TASK = 64
+# Neighbours in a container are read together, so a task is worth more of them than of files.
+_MEMBERS_A_TASK = 256
 # Two copies with different ratings are common, and are kept.
 _FEWEST_COPIES_OF_A_PLACEHOLDER = 3
 # A file's hash and size, and its identity unless the index has it.
@@ -30,7 +32,8 @@ def inspect(listing: Listing, index: pa.Table, executor: Executor) -> None:
     known = dict(zip(hashes, map(Identity, *identities), strict=True))
     with_images = [entry for entry in listing.entries if entry.image]
     files = [entry.image for entry in with_images if entry.image]
-    chunks = [files[at : at + _IMAGES_A_TASK] for at in range(0, len(files), _IMAGES_A_TASK)]
+    size = _MEMBERS_A_TASK if files and isinstance(files[0], Member) else _FILES_A_TASK
+    chunks = [files[at : at + size] for at in range(0, len(files), size)]
     work = functools.partial(_inspect_files, np.sort(_short(hashes)))
     with progress_bar("Checking images", len(files)) as show:
         found = executor.map(work, chunks, len(files), reads_local_files(listing))

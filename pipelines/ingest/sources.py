@@ -20,6 +20,12 @@ from pipelines.ingest.webdataset import read_tar
 from pipelines.ingest.words import SPLIT_NAMES
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+_PARTS = {
+    "table": "table whose name says train, val or test",
+    "imagefolder": "metadata.csv or metadata.jsonl",
+    "parquet": ".parquet file",
+    "webdataset": ".tar file",
+}
 _STARS = re.compile(r"([0-9]+(?:\.[0-9]+)?)(?:[ _-]?(?:stars?|★|\*))?|stars?[ _-]?([0-9])|(★+)☆*")
 
 
@@ -57,7 +63,7 @@ class LabelSource:
         if self.kind == "folders":
             return self._by_folder()
         if not (files := self._parts()):
-            raise Refusal(f"{self.location} holds no file of the format {self.kind}.")
+            raise Refusal(f"{self.location} is a folder with no {_PARTS[self.kind]}.")
         sheets = list(in_threads(self._read_part, files))
         names = [_split_in(relative_name(file, self.folder)) for file in files]
         # A lone `train.parquet` is all that there is, and is split like any other table.

@@ -144,6 +144,7 @@ def test_quick_learns_the_crowds_order_and_each_persons(choices, train, cli, tmp
     assert on_ratings.json["metrics"]["srcc"] > 0.7
 
 
+@pytest.mark.slow
 def test_a_scorer_that_learns_by_gradient_trains_on_choices(choices, tmp_path):
     table = pd.read_csv(choices)
     held_out = sum(table[side].str.match(r"\d\.").astype(int) for side in ("image_a", "image_b"))
