@@ -85,7 +85,7 @@ def choices(table: Path, reference: Path) -> None:
     study = Study(table)
     theirs = {row["image"]: float(row["score"]) for row in _read(reference)}
     for seed in range(_REPEATS):
-        ours, crowd, personal = {}, [], []
+        ours, crowd, personal, given = {}, [], [], []
         for unseen in study.folds(seed):
             held = [sum(row[f"image_{side}"] in unseen for side in "ab") for row in study.rows]
             seen = [row for row, n in zip(study.rows, held, strict=True) if n == 0]
@@ -93,13 +93,15 @@ def choices(table: Path, reference: Path) -> None:
             ours |= dict(zip(unseen, study.scores(task, unseen), strict=True))
             for row in (row for row, n in zip(study.rows, held, strict=True) if n == 2):
                 pair = [row["image_a"], row["image_b"]]
+                given.append(max(pair, key=theirs.__getitem__) == row["winner"])
                 rater = row["rater"] if row.get("rater") in task.raters else ""
                 for right, who in (crowd, ""), (personal, rater):
                     right.append(pair[study.scores(task, pair, who).argmax()] == row["winner"])
         both = np.array([(ours[name], theirs[name]) for name in study.images]).T
         print(
             f"Folds {seed}: accuracy {np.mean(crowd):.4f} on {len(crowd)} unseen pairs "
-            f"({np.mean(personal):.4f} with each rater's own model), PLCC {plcc(*both):.4f}"
+            f"({np.mean(personal):.4f} with each rater's own model, {np.mean(given):.4f} with the "
+            f"reference's scores), PLCC {plcc(*both):.4f}"
         )
     print(f"The raters' agreement: {study.ingest(study.rows).manifest.rater_agreement}")
 

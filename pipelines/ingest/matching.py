@@ -37,10 +37,11 @@ class ImageFinder:
         }
 
     def find(self, name: str) -> Location:
-        """A file that is missing is given all the same, to be reported when it is read."""
-        found = self._matches.get(name) or self._exact[name]
+        found = self._matches.get(name, self._exact[name])
         if isinstance(found, Refusal):
             raise Refusal(str(found))
+        if found is None and self._exact[name]:
+            raise Refusal(f"the image file is missing: it is not at {self._exact[name]}")
         if found is None:
             raise Refusal(
                 "the image is a web address, and nothing is fetched: download the files, and "

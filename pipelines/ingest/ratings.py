@@ -39,7 +39,9 @@ def check_decimal_marks(lines: Sequence[Line], positions: list[int], delimiter: 
 class NotANumber(Refusal):
     def __init__(self, cell: Any) -> None:
         super().__init__(f"the rating is not a number: {str(cell)[:40]!r}")
-        self.word = as_name(cell) if isinstance(cell, str | bool) else None
+        # A spreadsheet's error, such as #DIV/0!, is no label.
+        is_word = isinstance(cell, str | bool) and not as_name(cell).startswith("#")
+        self.word = as_name(cell) if is_word else None
 
 
 def read_ratings(cells: Sequence[Any], target: Target, labels: Mapping[str, float]) -> list[float]:

@@ -62,7 +62,8 @@ class Labels:
 
 def are_labels(unknown: Counter[str], rows: int) -> bool:
     """Whether the cells that were not understood are a few labels in wide use, and not slips."""
-    return 5 * unknown.total() > rows and len(unknown) <= _MOST_LABELS
+    is_widespread = 5 * unknown.total() > rows and unknown.total() >= min(rows, 2)
+    return is_widespread and len(unknown) <= _MOST_LABELS
 
 
 def map_option(given: Mapping[Any, Any], proposed: Mapping[str, str]) -> str:

@@ -10,6 +10,7 @@ from cluster.data.image_files import relative_name
 from cluster.data.manifest import SPLITS
 from cluster.storage import Location
 from kallos.errors import Refusal
+from pipelines.ingest.cells import as_text
 from pipelines.ingest.listing import IngestOptions
 from pipelines.ingest.records import Records
 from pipelines.ingest.sheet import Line
@@ -103,14 +104,13 @@ def _rows(path: str, source: LabelSource) -> list[Input]:
 
 def _row(path: str, source: LabelSource, records: Records, line: Line, role: str) -> Input:
     name = records.name(line, role)
+    own_id = as_text(line.cell(records.layout.roles.get("id"))) or name or None
     try:
         if line.fault:
             raise Refusal(line.fault)
         image, comments = records.image(line, role), tuple(records.comments(line))
-        own_id = records.text(line, "id") or name or None
     except Refusal as reason:
-        item = records.rejection(line, reason).item
-        return Input(name or f"{path}#{line.number}", None, id=item or None, fault=str(reason))
+        return Input(name or f"{path}#{line.number}", None, id=own_id, fault=str(reason))
     if isinstance(image, Member):
         within = relative_name(file_of(image), source.location)
         name = "/".join(filter(None, (path, within, name)))

@@ -67,11 +67,16 @@ def test_every_way_of_naming_the_winner_gives_the_same_choices(ingest_text):
 
 
 def test_a_number_is_no_side_just_because_a_file_has_it_for_a_name(ingest_text):
-    text = HEADER + "images/1.png,images/0.png,0\nimages/2.png,images/3.png,1\n"
+    text = (
+        HEADER
+        + "images/1.png,images/0.png,0\nimages/2.png,images/3.png,1\n"
+        + "images/4.png,images/5.png,1\n"
+    )
     with pytest.raises(Refusal, match="--map"):
         ingest_text(text)
     assert [outcome for *_, outcome in outcomes(ingest_text(text, map={"0": "a", "1": "b"}))] == [
         1,
+        0,
         0,
     ]
 

@@ -170,7 +170,7 @@ def test_names_are_matched_and_counted_and_two_matches_set_the_row_aside(
     dataset = ingest_text(table("image,score", "{image},{r}") + added)
     assert rows_of(dataset)["café.png"]["target"] == [3]
     several, lost = set_aside(dataset).values()
-    assert ("matches several files" in several, lost) == (True, "the image file is missing")
+    assert "matches several files" in several and "the image file is missing" in lost
     assert "Matched 1 images by name" in capfd.readouterr().err
 
 
@@ -231,6 +231,11 @@ def test_one_text_under_several_ids_stays_on_one_side(ingest_text):
 def test_a_stray_99_is_refused_with_its_line(advised):
     text = table("image,rater,score", "{image},ann,{r}") + "images/0.png,bo,99\n"
     dataset = advised(text, "Line 14: the rating 99", "--scale")
+    assert (dataset.manifest.target.bins, list(set_aside(dataset))) == ((1, 2, 3, 4, 5), [14])
+
+
+def test_a_row_of_totals_is_set_aside_and_does_not_stretch_the_scale(ingest_text):
+    dataset = ingest_text(table("image,rater,score", "{image},ann,{r}") + "Total,,33\n")
     assert (dataset.manifest.target.bins, list(set_aside(dataset))) == ((1, 2, 3, 4, 5), [14])
 
 

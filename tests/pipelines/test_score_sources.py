@@ -53,5 +53,5 @@ def test_a_bad_row_fails_alone_and_a_second_run_does_only_what_changed(
     assert "Scoring 3 of 10" in cli(*arguments, out).err
     errors = {row["id"]: row["error"] for row in read_csv(out)}
     assert (len(read_csv(out)), errors["again"], errors["000"]) == (10, "", "")
-    assert (errors["lost"], errors["blank"]) == ("the image file is missing", "the image is blank")
+    assert "file is missing" in errors["lost"] and errors["blank"] == "the image is blank"
     assert "would replace one of the inputs" in cli(*arguments, table).err

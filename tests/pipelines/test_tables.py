@@ -216,6 +216,8 @@ NAMES = st.sampled_from(
 
 def reads_or_refuses(file, content):
     file.write_bytes(content)
+    for name in "a.png", "b.png":
+        file.with_name(name).touch()
     with contextlib.suppress(Refusal):
         listing = read_table(Location.of(file), IngestOptions())
         for entry in listing.entries if listing.target and not listing.comparisons else ():
@@ -249,7 +251,7 @@ def test_any_json_lines_give_a_result_or_a_refusal(tmp_path, records):
 
 @settings(max_examples=300)
 @given(st.sampled_from(sorted(SAVED)), st.floats(0, 1), st.binary(max_size=4))
-def test_any_damaged_file_gives_a_result_or_a_refusal(tmp_path, name, place, noise):
+def test_any_damaged_file_gives_a_result_or_a_refusal(folder, name, place, noise):
     content = SAVED[name].encode() if isinstance(SAVED[name], str) else SAVED[name]
     at = int(place * len(content))
-    reads_or_refuses(tmp_path / name, content[:at] + noise + content[at + len(noise) :])
+    reads_or_refuses(folder / name, content[:at] + noise + content[at + len(noise) :])
