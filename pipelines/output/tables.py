@@ -34,7 +34,7 @@ def of_evaluation(summary: Evaluated) -> list[TextTable]:
     if "attributes" in metrics:
         found.append(_by_attribute(summary))
     if cross := summary.cross_validated:
-        title = f"Cross-validated on the model's {cross.rows} training rows"
+        title = f"Cross-validated on {cross.rows} training rows"
         table = _overall(title, cross.metrics, cross.intervals, {})
         table = TextTable(title, table.header[:-1], [row[:-1] for row in table.rows])
         leads = summary.headline is not None and summary.headline.source == CROSS_VALIDATION
