@@ -72,9 +72,9 @@ def has_image_signature(start: bytes) -> bool:
 
 @functools.cache
 def _prepare_pillow() -> None:
-    import pi_heif
+    import pillow_heif
 
-    pi_heif.register_heif_opener()
+    pillow_heif.register_heif_opener()
     Image.init()
     # MAX_PIXELS is the limit, and Pillow starts to warn below it.
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)

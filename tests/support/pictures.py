@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 COLOURS = [(200, 50, 50), (50, 180, 70), (50, 70, 200), (230, 220, 90)]
-# `quarters()`, stored because pi-heif reads HEIC and cannot write it.
+# `quarters()`, stored so that the tests need no HEIC encoder.
 HEIC = (Path(__file__).parents[1] / "fixtures" / "quarters.heic").read_bytes()
 # The red, green and blue primaries in XYZ, adapted to D50.
 _PRIMARIES = {
