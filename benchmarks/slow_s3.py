@@ -4,17 +4,23 @@ import contextlib
 import http.client
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import urlsplit
 
 
 @contextlib.contextmanager
-def delayed(address: str, seconds: float, requests: list[str] | None = None) -> Iterator[str]:
+def delayed(
+    address: str,
+    seconds: float,
+    requests: list[str] | None = None,
+    allows: Callable[[str], bool] = lambda request: True,
+) -> Iterator[str]:
     """Yields an address on loopback that passes each request on to `address`, `seconds` late.
 
-    Each request is appended to `requests`, as in "GET /bucket/key".
+    Each request is appended to `requests`, as in "GET /bucket/key". `allows` stands in for a
+    policy: a request that it does not allow is denied.
     """
 
     class Relay(BaseHTTPRequestHandler):
@@ -27,10 +33,14 @@ def delayed(address: str, seconds: float, requests: list[str] | None = None) -> 
                 super().handle()
 
         def relay(self) -> None:
+            request = f"{self.command} {self.path}"
             if requests is not None:
-                requests.append(f"{self.command} {self.path}")
+                requests.append(request)
             body = self.read_body()
             time.sleep(seconds)
+            if not allows(request):
+                self.deny()
+                return
             # The signature covers the headers, Host included, so they go on unchanged.
             self.upstream.request(self.command, self.path, body, dict(self.headers))
             reply = self.upstream.getresponse()
@@ -41,6 +51,13 @@ def delayed(address: str, seconds: float, requests: list[str] | None = None) -> 
                     self.send_header(name, value)
             if reply.getheader("Content-Length") is None:
                 self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content)
+
+        def deny(self) -> None:
+            content = b"" if self.command == "HEAD" else b"<Error><Code>AccessDenied</Code></Error>"
+            self.send_response_only(403)
+            self.send_header("Content-Length", str(len(content)))
             self.end_headers()
             self.wfile.write(content)
 

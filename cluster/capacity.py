@@ -1,30 +1,27 @@
-"""What the cluster can hold. Ray waits for ever for what it cannot, so ask first."""
+"""Getting room on the cluster: a job asks for what it needs, and waits until it is there."""
 
-import math
+import contextlib
+import dataclasses
 import os
-from dataclasses import dataclass
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 
 import ray
+from ray.util.placement_group import PlacementGroup
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from cluster import ray_internals
+from cluster import environment, planning, ray_internals
+from cluster.console import say, say_why_on_the_cpu
+from cluster.planning import Cluster, Resources, Workers
 from cluster.storage import Location
 from kallos.errors import Refusal
 
-# Set on the embedded Ray, whose declared CPUs may outnumber the machine's cores.
 EMBEDDED_CORES = "KALLOS_EMBEDDED_CORES"
-_MOST_CPUS_A_WORKER = 8
-# With more trials at once, Optuna and ASHA would have few results to go by.
-_MOST_TRIALS_AT_ONCE = 16
-# Each trial takes a few gigabytes of the one machine's memory.
-_MOST_LOCAL_CPU_TRIALS = 2
-
-
-@dataclass(frozen=True)
-class Workers:
-    count: int
-    cpus: int
-    gpus: int
-    threads: int
+_POLL_SECONDS = 2
+_SECONDS_BETWEEN_REMINDERS = 60
+# The autoscaler decides every five seconds, and one decision may rest on stale figures.
+_SECONDS_TO_BELIEVE_A_LIMIT = 20
 
 
 def embedded_cores() -> int | None:
@@ -35,19 +32,17 @@ def present(resource: str) -> int:
     return int(ray.cluster_resources().get(resource, 0))
 
 
-def most(resource: str) -> int:
-    """How much the cluster has, or could have once its autoscaler has added every node."""
-    return max(present(resource), int(ray_internals.autoscaler_ceiling().get(resource, 0)))
-
-
-def held(resource: str) -> int:
-    """How much services such as Serve's replicas hold. Unlike a job's, it is never given back."""
-    services = ray_internals.resources_of_detached_actors()
-    return math.ceil(sum(resources.get(resource, 0) for resources in services))
-
-
-def idle_gpus() -> int:
-    return present("GPU") - held("GPU")
+def observe() -> Cluster:
+    held = Counter[str]()
+    for resources in ray_internals.resources_of_detached_actors():
+        held.update(dict(resources))
+    return Cluster(
+        nodes=[node["Resources"] for node in ray.nodes() if node["Alive"]],
+        held=held,
+        can_grow=ray_internals.has_autoscaler(),
+        wanted_gpus=environment.wanted_gpus(),
+        embedded_cores=embedded_cores(),
+    )
 
 
 def is_on_loopback() -> bool:
@@ -55,70 +50,118 @@ def is_on_loopback() -> bool:
     return ray.get_runtime_context().gcs_address.startswith("127.")
 
 
-def has_several_nodes() -> bool:
-    return sum(node["Alive"] for node in ray.nodes()) > 1 or most("CPU") > present("CPU")
+def may_have_several_nodes() -> bool:
+    return sum(node["Alive"] for node in ray.nodes()) > 1 or ray_internals.has_autoscaler()
 
 
 def require_shared(location: Location, what: str) -> None:
-    if location.is_local and has_several_nodes():
+    if location.is_local and may_have_several_nodes():
         raise Refusal(
-            f"The cluster has several nodes, and {what} ({location}) is a folder on one of them. "
-            "Use an s3:// address."
+            f"The cluster has or can grow to several nodes, and {what} ({location}) is a folder "
+            "on one of them. Use an s3:// address."
         )
 
 
-def require(purpose: str, cpus: int, gpus: int = 0, beside_services: bool = True) -> None:
-    for resource, needed in (("CPU", cpus), ("GPU", gpus)):
-        taken = held(resource) if beside_services else 0
-        if needed > most(resource) - taken:
-            raise Refusal(
-                f"{purpose} needs {needed} {resource}s, and the cluster has {most(resource)}"
-                + (f", of which services hold {taken}." if taken else ".")
-            )
-
-
-def plan_workers(count: int, purpose: str, copies: int = 1, reserved: int = 0) -> Workers:
-    """`count` workers, on GPUs if there are any, for each of `copies` jobs that run side by side.
-
-    One CPU stays free for Ray Data, and `reserved` more for whatever else the jobs need.
-    """
-    gpus = int(most("GPU") > 0)
-    total = count * copies
-    require(f"{purpose} with {total} worker(s)", cpus=total + reserved + 1, gpus=total * gpus)
-    if cores := embedded_cores():
-        return Workers(count, cpus=1, gpus=gpus, threads=max(1, cores // total))
-    sizes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
-    others = reserved + held("CPU")
-    # With a GPU to feed, the CPUs are better spent on decoding.
-    cpus = 1 if gpus else min(_MOST_CPUS_A_WORKER, (sum(sizes) - others - 1) // total)
-    # At worst, each of the others' CPUs breaks up the room for a worker on another node.
-    while cpus > 1 and len(sizes) > 1 and sum(size // cpus for size in sizes) < total + others:
-        cpus -= 1
-    return Workers(count, cpus=max(1, cpus), gpus=gpus, threads=max(1, cpus))
-
-
 def default_workers(batch_size: int) -> int:
-    """The most idle GPUs that share a batch evenly, and at least one worker."""
-    return max(count for count in range(1, max(1, idle_gpus()) + 1) if batch_size % count == 0)
+    return planning.default_workers(observe(), batch_size)
+
+
+def plan_workers(count: int, purpose: str) -> Workers:
+    """Returns once there is room for them."""
+    purpose = f"{purpose} with {count} worker(s)"
+    cluster = _obtain(purpose, lambda cluster: planning.least_request(cluster, count))
+    return planning.workers(cluster, count)
 
 
 def plan_inference(purpose: str) -> Workers:
-    """Model actors: one a GPU, else one a node."""
-    nodes = sum(node["Alive"] and node["Resources"].get("CPU", 0) > 0 for node in ray.nodes())
-    count = idle_gpus() if most("GPU") else min(nodes, present("CPU") - held("CPU") - 1)
-    return plan_workers(max(1, count), purpose)
+    """Returns once there is room for one model actor. Ray Data asks for the others."""
+    cluster = _obtain(purpose, lambda cluster: planning.least_request(cluster, 1))
+    return planning.workers(cluster, planning.model_actors(cluster))
 
 
-def trials_at_once(workers: int) -> int:
-    """As many as the cluster holds, with a CPU for each trial's driver and one for Ray Data."""
-    limits = [_MOST_TRIALS_AT_ONCE, (most("CPU") - held("CPU") - 1) // (workers + 1)]
-    if most("GPU"):
-        limits.append((most("GPU") - held("GPU")) // workers)
-    elif embedded_cores():
-        limits.append(_MOST_LOCAL_CPU_TRIALS)
-    return max(1, min(limits))
+def plan_sweep(trials: int, workers: int) -> tuple[int, Workers]:
+    """How many trials run at once, and each one's workers. Returns once there is room."""
+
+    def at_once(cluster: Cluster) -> int:
+        return min(trials, planning.trials_at_once(cluster, workers))
+
+    def request(cluster: Cluster) -> list[Resources]:
+        # Otherwise the first trial need not wait for another job to make room for the others.
+        copies = at_once(cluster) if cluster.wanted_gpus else 1
+        return planning.least_request(cluster, workers * copies, drivers=copies)
+
+    copies = at_once(cluster := _obtain(f"The sweep with {workers} worker(s) a trial", request))
+    return copies, planning.workers(cluster, workers, copies, drivers=copies)
 
 
 def cpus_for_a_sweep(workers: int) -> int:
     """What the embedded Ray must declare."""
-    return _MOST_LOCAL_CPU_TRIALS * (workers + 1) + 1
+    return planning.MOST_LOCAL_CPU_TRIALS * (workers + 1) + 1
+
+
+def wait_for(purpose: str, request: Sequence[Resources]) -> None:
+    """For work that sizes itself. The room is not kept, but the nodes stay while they are used."""
+    planning.check_room(observe(), purpose, request)
+    if request and not embedded_cores():
+        with _reserved(purpose, request):
+            pass
+
+
+def _obtain(purpose: str, request_on: Callable[[Cluster], list[Resources]]) -> Cluster:
+    """The cluster, once it has room. The nodes that come may change what the job asks for."""
+    cluster, granted = observe(), None
+    while (request := request_on(cluster)) != granted:
+        planning.check_room(cluster, purpose, request)
+        if cluster.embedded_cores:
+            break
+        with _reserved(purpose, request) as group:
+            if cluster.uses_gpus and (reason := _ask_why_no_gpu(group)):
+                say_why_on_the_cpu(reason)
+                environment.set_wanted_gpus(0)
+                return dataclasses.replace(observe(), wanted_gpus=0)
+        cluster, granted = observe(), request
+    return cluster
+
+
+@contextlib.contextmanager
+def _reserved(purpose: str, request: Sequence[Resources]) -> Iterator[PlacementGroup]:
+    """A pending placement group is a demand that the autoscaler sees, and it ends with the job."""
+    amounts = ((planning.amount(request, name), name) for name in ("GPU", "CPU"))
+    needs = " and ".join(f"{amount} {name}(s)" for amount, name in amounts if amount)
+    group = ray.util.placement_group([dict(bundle) for bundle in request])
+    try:
+        started = last_hope = remind_at = time.monotonic()
+        while not group.wait(_POLL_SECONDS):
+            if (now := time.monotonic()) >= remind_at:
+                so_far = f" ({now - started:.0f} s so far)" if remind_at > started else ""
+                say(f"{purpose} is waiting for {needs}{so_far}")
+                remind_at = now + _SECONDS_BETWEEN_REMINDERS
+            if not ray_internals.autoscaler_has_given_up_on(request) or _is_busy():
+                last_hope = now
+            elif now - last_hope > _SECONDS_TO_BELIEVE_A_LIMIT:
+                raise Refusal(
+                    f"{purpose} needs {needs}, and the cluster cannot grow to that: its "
+                    "autoscaler has no node type for it, or may add too few nodes."
+                )
+        yield group
+    finally:
+        ray.util.remove_placement_group(group)
+
+
+def _is_busy() -> bool:
+    """Whether another job holds something, which it will give back."""
+    cluster, free = observe(), ray.available_resources()
+    return any(free.get(name, 0) < cluster.for_jobs(name) for name in ("CPU", "GPU"))
+
+
+def _ask_why_no_gpu(group: PlacementGroup) -> str | None:
+    """Ray counts a GPU whether or not torch can use it, so torch is asked on the first."""
+    strategy = PlacementGroupSchedulingStrategy(group, placement_group_bundle_index=0)
+    task = ray.remote(num_gpus=1, max_calls=1, scheduling_strategy=strategy)(_why_no_gpu)
+    return ray.get(task.remote())
+
+
+def _why_no_gpu() -> str | None:
+    from kallos.compute.devices import why_no_gpu
+
+    return why_no_gpu()

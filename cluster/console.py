@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 import time
 from collections.abc import Callable, Iterator
 
@@ -17,6 +18,12 @@ _SECONDS_BETWEEN_LINES = 20
 
 def say(message: str) -> None:
     messages.print(message)
+
+
+@functools.cache
+def say_why_on_the_cpu(reason: str) -> None:
+    """Once, however many of a command's jobs find it out."""
+    say(f"Running on the CPU, because torch cannot use the GPU: {reason}")
 
 
 @contextlib.contextmanager

@@ -6,6 +6,9 @@ from pathlib import Path
 import platformdirs
 
 from cluster.storage import Location
+from kallos.errors import Refusal
+
+GPUS = "KALLOS_GPUS"
 
 
 def home() -> Path:
@@ -23,8 +26,26 @@ def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home() / 'mlflow.db'}"
 
 
-def has_tracking_server() -> bool:
+def is_tracking_shared() -> bool:
+    """Whether other machines can reach it too, as they can a server or a database."""
     return not tracking_uri().startswith(("sqlite:", "file:", "/", "."))
+
+
+def has_tracking_server() -> bool:
+    return tracking_uri().startswith(("http:", "https:", "databricks"))
+
+
+def wanted_gpus() -> int | None:
+    """How many GPUs a job asks for. None is for whichever are there."""
+    if not (text := os.environ.get(GPUS)):
+        return None
+    if not text.isdecimal():
+        raise Refusal(f"{GPUS} is a number of GPUs, such as 0 or 4, and not {text!r}.")
+    return int(text)
+
+
+def set_wanted_gpus(gpus: int | None) -> None:
+    os.environ[GPUS] = "" if gpus is None else str(gpus)
 
 
 def ray_address() -> str | None:

@@ -11,7 +11,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol, Self, TypeVar
 
 from cluster import environment
+from cluster.console import say_why_on_the_cpu
 from cluster.storage import Location
+from kallos.errors import Refusal
 
 Item = TypeVar("Item")
 Batch = TypeVar("Batch")
@@ -119,8 +121,20 @@ def _run_model_here(
     read: Callable[[Item], Iterable[Batch]],
     compute: Callable[[Any, Batch], Result],
 ) -> Iterator[Result]:
-    from kallos.compute.devices import default_device
-
-    placed = model.to(default_device())
+    placed = model.to(_device_here())
     for batches in in_threads(lambda item: list(read(item)), items):
         yield from (compute(placed, batch) for batch in batches)
+
+
+def _device_here() -> str:
+    from kallos.compute.devices import has_gpu, why_no_gpu
+
+    if (wanted := environment.wanted_gpus()) == 0:
+        return "cpu"
+    if not (reason := why_no_gpu()):
+        return "cuda"
+    if has_gpu():
+        say_why_on_the_cpu(reason)
+    elif wanted:
+        raise Refusal(f"--gpus or KALLOS_GPUS asks for {wanted} GPUs, and this machine has none.")
+    return "cpu"

@@ -43,13 +43,15 @@ def stream(
             yield from produce(pickle.loads(item))
 
     placement = {}
-    if on_this_node and capacity.has_several_nodes():
+    if on_this_node and capacity.may_have_several_nodes():
         placement = {
             # A head node often offers no CPUs.
             "num_cpus": 0,
             "compute": TaskPoolStrategy(size=_TASKS_ON_THIS_NODE),
             "label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()},
         }
+    elif not capacity.present("CPU"):
+        capacity.wait_for("Reading the data", [{"CPU": 1}])
     packed = [{"item": pickle.dumps(item)} for item in items]
     source = ray.data.from_items(packed, override_num_blocks=len(packed))
     return source.map_batches(produce_all, batch_size=None, **placement)

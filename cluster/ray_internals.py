@@ -1,12 +1,17 @@
 """Every use of Ray's private APIs. A new release of Ray may move them, and only this file knows."""
 
+import json
+import os
+import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import ray
+from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
+from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
 from ray.core.generated.gcs_pb2 import ActorTableData
 from ray.experimental import internal_kv
 
@@ -21,8 +26,44 @@ def swaps_loopback_for_the_lan() -> bool:
     return ray._private.ray_constants.ENABLE_RAY_CLUSTER
 
 
-def autoscaler_ceiling() -> Mapping[str, float]:
-    return ray._private.state.state.get_max_resources_from_cluster_config() or {}
+def machine_gpus() -> int:
+    """As Ray counts them, whether or not torch can use them."""
+    from ray._private.accelerators import get_accelerator_manager_for_resource
+
+    return get_accelerator_manager_for_resource("GPU").get_current_node_num_accelerators()
+
+
+def is_submitted_job() -> bool:
+    return RAY_JOB_CONFIG_JSON_ENV_VAR in os.environ
+
+
+def has_autoscaler() -> bool:
+    """Whether something launches the cluster's nodes. Ray does not tell how many it may."""
+    # KubeRay and `ray up` give each node an instance's id. A node started by hand has none.
+    if any(node.instance_id for node in _status().cluster_resource_state.node_states):
+        return True
+    # The older autoscaler has no ids. Where it only watches, it calls each node's type `node_ID`.
+    status = json.loads(recall(ray._private.ray_constants.DEBUG_AUTOSCALING_STATUS) or "{}")
+    node_types = status.get("autoscaler_report", {}).get("active_nodes", {})
+    return not all(re.fullmatch("node_[0-9a-f]{56}", name) for name in node_types)
+
+
+def autoscaler_has_given_up_on(bundles: Sequence[Mapping[str, float]]) -> bool:
+    """Whether it finds no room for this placement group, now or on any nodes that it may add."""
+
+    def shapes(group: Iterable[Mapping[str, float]]) -> list[list[tuple[str, float]]]:
+        return sorted(sorted(bundle.items()) for bundle in group)
+
+    state = _status().autoscaling_state
+    return not (state.pending_instances or state.pending_instance_requests) and any(
+        shapes(request.resources_bundle for request in gang.requests) == shapes(bundles)
+        for gang in state.infeasible_gang_resource_requests
+    )
+
+
+def _status() -> Any:
+    reply = internal_kv.internal_kv_get_gcs_client().get_cluster_status()
+    return GetClusterStatusReply.FromString(reply)
 
 
 def resources_of_detached_actors() -> Iterator[Mapping[str, float]]:

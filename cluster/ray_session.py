@@ -4,16 +4,14 @@ import contextlib
 import logging
 import os
 import secrets
-import signal
 import tempfile
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 import ray
 
-from cluster import capacity, environment, ray_internals
-from cluster.console import say
+from cluster import capacity, environment, interruption, ray_internals
+from cluster.console import say, say_why_on_the_cpu
 from kallos.errors import Refusal
 
 # With this file in its home folder, Ray's head does not probe cloud metadata services.
@@ -45,8 +43,8 @@ def ray_session(cpus: int = 2, dashboard: bool = False) -> Iterator[None]:
                     _attach(address)
                 else:
                     _start_embedded(Path(scratch), cpus, dashboard)
-            if threading.current_thread() is threading.main_thread():
-                signal.signal(signal.SIGTERM, signal.default_int_handler)
+            # Ray has just installed a handler of its own.
+            interruption.stop_as_on_ctrl_c()
             yield
         finally:
             ray.shutdown(wait_for_processes=True)
@@ -58,10 +56,10 @@ def _attach(address: str) -> None:
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
         raise Refusal(f"The Ray cluster at {address} cannot be reached: {error}") from error
     capacity.require_shared(environment.storage(), "KALLOS_STORAGE")
-    if capacity.has_several_nodes() and not environment.has_tracking_server():
+    if capacity.may_have_several_nodes() and not environment.is_tracking_shared():
         raise Refusal(
-            "The cluster has several nodes, and runs in SQLite would be stranded on one of them. "
-            "Set MLFLOW_TRACKING_URI to an MLflow server."
+            "The cluster has or can grow to several nodes, and runs in SQLite would be stranded "
+            "on one of them. Set MLFLOW_TRACKING_URI to an MLflow server."
         )
 
 
@@ -76,6 +74,7 @@ def _start_embedded(scratch: Path, cpus: int, dashboard: bool) -> None:
     for name, value in _QUIETER.items():
         os.environ.setdefault(name, value)
     os.environ[capacity.EMBEDDED_CORES] = str(cores := ray_internals.machine_cores())
+    gpus = _usable_gpus()
     real_home = Path.home()
     os.environ["HOME"] = str(_private_home(scratch / "home", real_home))
     try:
@@ -83,6 +82,7 @@ def _start_embedded(scratch: Path, cpus: int, dashboard: bool) -> None:
             address="local",
             # Reservations beyond the real cores keep a small machine from waiting for ever.
             num_cpus=max(cores, cpus),
+            num_gpus=gpus,
             include_dashboard=dashboard,
             dashboard_host="127.0.0.1",
             logging_level=logging.WARNING,
@@ -91,6 +91,19 @@ def _start_embedded(scratch: Path, cpus: int, dashboard: bool) -> None:
         )
     finally:
         os.environ["HOME"] = str(real_home)
+
+
+def _usable_gpus() -> int:
+    """Ray also counts Apple's GPU, and a card whose driver is too old for torch."""
+    if not (counted := ray_internals.machine_gpus()):
+        return 0
+    from kallos.compute.devices import why_no_gpu
+
+    if not (reason := why_no_gpu()):
+        return counted
+    say_why_on_the_cpu(reason)
+    environment.set_wanted_gpus(0)
+    return 0
 
 
 def _private_home(folder: Path, real_home: Path) -> Path:

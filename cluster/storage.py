@@ -142,21 +142,31 @@ class Location:
 
     def check_reachable(self) -> None:
         """A wrong address or key is not an outage, so this does not wait for it to pass."""
-        try:
-            if not self.is_local:
-                _impatient(self._bucket).get_file_info(self.path)
-        except OSError as error:
-            raise Refusal(f"{self} cannot be reached: {error}") from error
+        self._check_answers_for(self)
 
     def check_writable(self) -> None:
         """Find a missing bucket or a wrong key now, not after hours of work."""
-        self.check_reachable()
         probe = self / f".probe-{uuid.uuid4().hex}"
+        # A policy for `folder/*` does not cover the folder's own name.
+        self._check_answers_for(probe)
         try:
             probe.write(b"probe")
             probe.filesystem.delete_file(probe.path)
         except OSError as error:
             raise Refusal(f"{self} cannot be written to: {error}") from error
+
+    def _check_answers_for(self, location: "Location") -> None:
+        try:
+            if not self.is_local:
+                _impatient(self._bucket).get_file_info(location.path)
+        except OSError as error:
+            raise Refusal(f"{self} cannot be reached: {error}") from error
+
+
+def is_forbidden(error: OSError) -> bool:
+    """Whether one file may not be read, where others may. pyarrow tells only in its message."""
+    codes = ("ACCESS_DENIED", "INVALID_OBJECT_STATE", "InvalidObjectState")
+    return isinstance(error, PermissionError) or any(code in str(error) for code in codes)
 
 
 def _stamp(info: fs.FileInfo) -> str:
@@ -171,7 +181,8 @@ def _impatient(bucket: str) -> fs.FileSystem:
 @functools.cache
 def _patient(bucket: str) -> fs.FileSystem:
     _, (options,) = _impatient(bucket).__reduce__()
-    return _PatientS3(**options)
+    # A small file is then written by one request, and not by three.
+    return _PatientS3(**options | {"allow_delayed_open": True})
 
 
 class _PatientS3(fs.S3FileSystem):
@@ -179,6 +190,10 @@ class _PatientS3(fs.S3FileSystem):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options, retry_strategy=fs.AwsDefaultS3RetryStrategy(S3_RETRIES))
+
+    def create_dir(self, path: str, *, recursive: bool = True) -> None:
+        """S3 needs no folders. Ray Train and Tune make them, and pyarrow's way touches the bucket
+        and each parent, which a policy confined to a prefix forbids."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         _, (options,) = super().__reduce__()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import logging
 import math
 import os
@@ -25,6 +26,11 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 _MOST_METRICS_A_CALL = 1000
+_LONGEST_NAME = 250
+
+
+class Unreachable(Refusal):
+    """A mistyped address, or an outage."""
 
 
 def client() -> MlflowClient:
@@ -47,7 +53,7 @@ def _client(uri: str) -> MlflowClient:
         except requests.exceptions.SSLError:
             pass  # It answers. MLflow has its own settings for certificates.
         except requests.RequestException as error:
-            raise Refusal(f"The MLflow server at {uri} cannot be reached.") from error
+            raise Unreachable(f"The MLflow server at {uri} cannot be reached.") from error
     # MLflow also exports the address, where it would pass for the user's own setting.
     was_set = bool(os.environ.get("MLFLOW_TRACKING_URI"))
     mlflow.set_tracking_uri(uri)
@@ -125,17 +131,26 @@ class Run:
     def _send_metrics(self) -> None:
         from mlflow.exceptions import MlflowException
 
-        try:
-            while self._unsent:
-                client().log_batch(self.id, metrics=self._unsent[:_MOST_METRICS_A_CALL])
-                del self._unsent[:_MOST_METRICS_A_CALL]
-        except MlflowException:
-            logging.getLogger(__name__).exception("MLflow did not take the metrics")
+        while batch := self._unsent[:_MOST_METRICS_A_CALL]:
+            try:
+                client().log_batch(self.id, metrics=batch)
+            except MlflowException as error:
+                logging.getLogger(__name__).exception("MLflow did not take the metrics")
+                # It would reject these again, and with them every later one.
+                if error.error_code != "INVALID_PARAMETER_VALUE":
+                    return
+            del self._unsent[: len(batch)]
 
 
 def _metric_name(name: str) -> str:
-    """Attributes are named by users, and MLflow allows few characters."""
-    return "".join(letter if letter.isalnum() or letter in "/_- " else "_" for letter in name)
+    """Attributes are named by users, and MLflow takes only a short path of a few characters."""
+    plain = "".join(letter if letter.isalnum() or letter in "/_- " else "_" for letter in name)
+    path = "/".join(part or "_" for part in plain.split("/"))
+    if len(path) <= _LONGEST_NAME:
+        return path
+    # The digest keeps apart two names that differ only in what is cut.
+    ending = f"-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return path[: _LONGEST_NAME - len(ending)] + ending
 
 
 def _experiment_id(name: str) -> str:

@@ -87,9 +87,11 @@ class Api:
         """200 once every model answers."""
         for name, model in self.models.items():
             try:
-                await asyncio.wait_for(model.ask("ping"), _HEALTH_SECONDS)
+                await asyncio.wait_for(model.ask("check_health"), _HEALTH_SECONDS)
             except TimeoutError:
                 raise HTTPException(503, f"{name} does not answer") from None
+            except RuntimeError as error:
+                raise HTTPException(503, f"the device of {name} has failed") from error
         return {"status": "ok"}
 
     async def score(self, name: str, request: Request) -> Prediction:

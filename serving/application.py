@@ -1,7 +1,8 @@
 """One Ray Serve application: an ingress, and an autoscaling deployment for each model."""
 
 import asyncio
-import math
+import logging
+import time
 import uuid
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from fastapi import FastAPI
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 
-from cluster import capacity, environment
+from cluster import capacity, environment, planning, tracking
 from cluster.storage import Location
 from kallos.errors import Refusal
 from serving.access import digest_of
@@ -20,9 +21,9 @@ from serving.options import ServeOptions
 from serving.release import Slot
 from serving.replica import ModelReplica
 
-# Two versions of a model must fit in its share during a roll-out.
-_LARGEST_DEFAULT_GPU_SHARE = 0.5
-_CPUS_A_REPLICA = 2
+# KubeRay never submits a config again, so a builder that fails leaves a RayService stuck.
+_SECONDS_TO_WAIT_FOR_MLFLOW = 600
+_SECONDS_BETWEEN_TRIES = 3
 # Decoding and models have threads of their own, so Serve need not pass each call between loops.
 _ONE_EVENT_LOOP = {
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
@@ -52,12 +53,16 @@ class Ingress:
 
 
 def build(arguments: dict[str, Any]) -> serve.Application:
-    """The application builder, for `serve deploy` and RayService. It takes ServeOptions' keys."""
+    """The application builder, for `serve deploy` and RayService. It takes ServeOptions' keys.
+
+    It checks no capacity, because it may run before any worker has come.
+    """
     options = ServeOptions.model_validate(arguments)
     slots = resolve_slots(options)
     runtime_env = {"env_vars": environment.for_workers() | _ONE_EVENT_LOOP}
-    replica = replica_resources(options)
-    threads = capacity.embedded_cores() or max(1, replica["num_cpus"])
+    each = replica_resources(options, capacity.observe())
+    replica = {"num_cpus": each["CPU"], "num_gpus": each["GPU"]}
+    threads = capacity.embedded_cores() or max(1, int(each["CPU"]))
     scaling = {
         "upscale_delay_s": options.upscale_seconds,
         "downscale_delay_s": options.downscale_seconds,
@@ -81,7 +86,7 @@ def build(arguments: dict[str, Any]) -> serve.Application:
                     "target_ongoing_requests": options.batch_size,
                 },
                 logging_config=quiet,
-            ).bind(slot, options, threads),
+            ).bind(slot, options, threads, has_gpu_share=each["GPU"] > 0),
         )
         for slot in slots
     ]
@@ -101,7 +106,7 @@ def build(arguments: dict[str, Any]) -> serve.Application:
 
 def resolve_slots(options: ServeOptions) -> list[Slot]:
     deployment = uuid.uuid4().hex
-    slots = [Slot.of(reference, deployment) for reference in options.models]
+    slots = [_slot_of(reference, deployment) for reference in options.models]
     names = [slot.name for slot in slots]
     for slot in slots:
         if names.count(slot.name) > 1:
@@ -111,18 +116,18 @@ def resolve_slots(options: ServeOptions) -> list[Slot]:
     return slots
 
 
-def replica_resources(options: ServeOptions) -> dict[str, Any]:
-    replicas = len(options.models) * options.min_replicas
-    share = options.gpu_share
-    if share is None:
-        gpus = capacity.most("GPU")
-        share = gpus and min(
-            _LARGEST_DEFAULT_GPU_SHARE, math.floor(1000 / math.ceil(replicas / gpus)) / 1000
-        )
-    cpus = 0
-    if not share and not capacity.embedded_cores():
-        most_replicas = len(options.models) * options.max_replicas
-        cpus = max(1, min(_CPUS_A_REPLICA, capacity.present("CPU") // most_replicas))
-    gpus_needed = math.ceil(replicas / math.floor(1 / share)) if share else 0
-    capacity.require("Serving", cpus=cpus * replicas, gpus=gpus_needed, beside_services=False)
-    return {"num_cpus": cpus, "num_gpus": share}
+def replica_resources(options: ServeOptions, cluster: planning.Cluster) -> planning.Resources:
+    fewest, most = (len(options.models) * n for n in (options.min_replicas, options.max_replicas))
+    return planning.replica(cluster, fewest, most, options.gpu_share)
+
+
+def _slot_of(reference: str, deployment: str) -> Slot:
+    deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_MLFLOW
+    while True:
+        try:
+            return Slot.of(reference, deployment)
+        except tracking.Unreachable as outage:
+            if time.monotonic() > deadline:
+                raise
+            logging.getLogger("ray.serve").warning("%s Trying again.", outage)
+            time.sleep(_SECONDS_BETWEEN_TRIES)

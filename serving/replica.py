@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import logging
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
@@ -24,8 +25,11 @@ _VERSIONS_KEPT = 2
 
 
 class ModelReplica:
-    async def __init__(self, slot: Slot, options: ServeOptions, threads: int) -> None:  # type: ignore[misc]
+    async def __init__(  # type: ignore[misc]
+        self, slot: Slot, options: ServeOptions, threads: int, has_gpu_share: bool
+    ) -> None:
         self.slot, self.threads = slot, threads
+        self.device = await asyncio.to_thread(_device, has_gpu_share)
         self.loading: dict[Source, asyncio.Task[Predictor]] = {}
         # One thread computes, which leaves the event loop free to gather the next batch.
         self.computer = ThreadPoolExecutor(1, initializer=_use_threads, initargs=(threads,))
@@ -46,8 +50,11 @@ class ModelReplica:
                 del self.loading[stale]
         return Release(source, predictor.card.preprocessing, predictor.describe())
 
-    async def ping(self) -> None:
-        pass
+    async def check_health(self) -> None:
+        """Serve calls this, and replaces a replica that raises."""
+        from kallos.compute.devices import check_device
+
+        await asyncio.to_thread(check_device, self.device)
 
     async def score(self, source: Source, row: Row) -> Prediction:
         return or_raise(await self._score_batch((await self._predictor(source), row)))
@@ -71,7 +78,7 @@ class ModelReplica:
 
     async def _predictor(self, source: Source) -> "Predictor":
         if source not in self.loading:
-            work = asyncio.to_thread(load_warm, source, self.threads)
+            work = asyncio.to_thread(load_warm, source, self.threads, self.device)
             self.loading[source] = asyncio.create_task(work)
         try:
             return await asyncio.shield(self.loading[source])
@@ -80,14 +87,25 @@ class ModelReplica:
             raise
 
 
-def load_warm(source: Source, threads: int) -> "Predictor":
+def load_warm(source: Source, threads: int, device: str) -> "Predictor":
     # Warming fixes the number of threads that the graphs run on.
     _use_threads(threads)
-    predictor = kallos.load(folder_of(source))
+    predictor = kallos.load(folder_of(source), device)
     file = io.BytesIO()
     Image.effect_noise((64, 64), 40).save(file, "PNG")
     predictor.warm(file.getvalue())
     return predictor
+
+
+def _device(has_gpu_share: bool) -> str:
+    """Ray shows a node's cards even to a replica that has no share of them."""
+    from kallos.compute.devices import why_no_gpu
+
+    if not has_gpu_share:
+        return "cpu"
+    if reason := why_no_gpu():
+        logging.getLogger("ray.serve").warning("Serving on the CPU, not the GPU: %s", reason)
+    return "cpu" if reason else "cuda"
 
 
 def _use_threads(threads: int) -> None:

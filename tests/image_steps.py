@@ -23,16 +23,17 @@ apt-get download -qq libpython3.11-dev && dpkg -x libpython3.11-dev*.deb /
 """
 _CHECKS = """
 test "$(id -u):$HOME" = "1000:$(getent passwd kallos | cut -d: -f6)"
-pip check && command -v ray mlflow serve wget rsync ssh
+pip check
+for program in ray mlflow serve wget rsync ssh; do command -v $program; done
 python -c 'import sqlalchemy; sqlalchemy.create_engine("postgresql://mlflow@postgres/mlflow")'
 python -c '
 from triton.runtime.build import compile_module_from_src
 source = "#include <Python.h>\\nstatic PyModuleDef m = {PyModuleDef_HEAD_INIT, \\"probe\\"};\\n"
 compile_module_from_src(source + "PyMODINIT_FUNC PyInit_probe(void) { return PyModule_Create(&m); }", "probe")'
-python -c 'from kallos.synthetic.photos import *; write_photos(Path("photos"), 40)'
-python -m pipelines train quick-tiny --data photos/*.csv --name photos \
+table=$(python -c 'from kallos.synthetic.photos import *; print(write_photos(Path("photos"), 40))')
+python -m pipelines train quick-tiny --data "$table" --name photos \
     --set model.encoder=timm/test_resnet --set model.pretrained=false
-kallos score photos photos/images | tail -1
+kallos score photos photos/images
 """  # noqa: E501
 
 

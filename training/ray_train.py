@@ -16,6 +16,7 @@ from ray.util.queue import Queue
 from cluster.capacity import Workers, is_on_loopback
 from cluster.data.dataset import Selection
 from cluster.data.row_reader import RowReader
+from cluster.interruption import restoring_ctrl_c
 from cluster.ray_internals import one_machine_torch_config
 from cluster.storage import Location
 from kallos.compute.devices import use_threads
@@ -77,7 +78,8 @@ def fit(
             ),
         )
         try:
-            result = trainer.fit()
+            with restoring_ctrl_c():
+                result = trainer.fit()
         except SystemExit as stop:
             # Ray Train answers Ctrl-C by exiting as though all were well.
             raise KeyboardInterrupt from stop

@@ -1,10 +1,11 @@
 """Finding the images in a folder, and reading one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from cluster.storage import Location
+from cluster.storage import Location, is_forbidden
 from kallos.data import images
 from kallos.errors import Refusal
 
@@ -12,11 +13,15 @@ from kallos.errors import Refusal
 _IMAGE_ENDINGS = ".jpg .jpeg .mpo .png .webp .heic .heif .avif .tif .tiff .bmp .gif".split()  # noqa: SIM905
 # These start like a TIFF, and would be read as the thumbnail inside.
 _CAMERA_RAW_ENDINGS = (".arw", ".cr2", ".dng", ".nef", ".nrw", ".pef", ".srw")
+# What photo editors and data sets keep beside each image. On S3, opening them all takes minutes.
+_SIDECAR_ENDINGS = ".aae .caption .cls .csv .dop .json .on1 .pp3 .txt .xml .xmp .yaml".split()  # noqa: SIM905
+# As many as pyarrow keeps connections to S3.
+_FILES_OPENED_AT_ONCE = 25
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")
 
 
 def find_images(folder: Location) -> list[Location]:
-    return [file for file in folder.files(recursive=True) if _is_image(file, folder)]
+    return _images_among(folder.files(recursive=True), folder)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,10 +42,10 @@ def list_inputs(paths: Sequence[str]) -> list[Input]:
         if not location.is_folder():
             inputs.append(Input(path, location, location.stamp()))
             continue
+        stamps = location.stamps(recursive=True)
         found = [
-            Input(f"{path.rstrip('/')}/{relative_name(file, location)}", file, stamp)
-            for file, stamp in sorted(location.stamps(recursive=True).items())
-            if _is_image(file, location)
+            Input(f"{path.rstrip('/')}/{relative_name(file, location)}", file, stamps[file])
+            for file in _images_among(stamps, location)
         ]
         if not found:
             raise Refusal(f"There are no images in {path}.")
@@ -61,19 +66,33 @@ def read_image(file: Location) -> bytes:
         images.check_file_size(info.size)
         return file.read()
     except (OSError, ValueError) as error:
-        if isinstance(error, Refusal) or (isinstance(error, OSError) and not file.is_local):
+        is_outage = isinstance(error, OSError) and not (file.is_local or is_forbidden(error))
+        if isinstance(error, Refusal) or is_outage:
             raise
         raise Refusal(f"the image file cannot be read: {error}") from error
 
 
-def _is_image(file: Location, folder: Location) -> bool:
-    path = PurePosixPath(relative_name(file, folder))
-    if any(part.startswith(".") or part in _SYSTEM_FOLDERS for part in path.parts):
-        return False
-    if (ending := path.suffix.lower()) in _IMAGE_ENDINGS:
-        return True
+def _images_among(files: Iterable[Location], folder: Location) -> list[Location]:
+    """In order. A file is opened only if its name does not tell."""
+    found, unknown = [], []
+    for file in files:
+        path = PurePosixPath(relative_name(file, folder))
+        if any(part.startswith(".") or part in _SYSTEM_FOLDERS for part in path.parts):
+            continue
+        if (ending := path.suffix.lower()) in _IMAGE_ENDINGS:
+            found.append(file)
+        elif ending not in _CAMERA_RAW_ENDINGS and ending not in _SIDECAR_ENDINGS:
+            unknown.append(file)
+    with ThreadPoolExecutor(_FILES_OPENED_AT_ONCE) as pool:
+        starts = zip(unknown, pool.map(_start_of, unknown), strict=True)
+        found += [file for file, start in starts if start and images.has_image_signature(start)]
+    return sorted(found)
+
+
+def _start_of(file: Location) -> bytes | None:
     try:
-        start = file.read(images.SIGNATURE_BYTES)
-    except PermissionError:
-        return False
-    return ending not in _CAMERA_RAW_ENDINGS and images.has_image_signature(start)
+        return file.read(images.SIGNATURE_BYTES)
+    except OSError as error:
+        if is_forbidden(error) or isinstance(error, FileNotFoundError):
+            return None
+        raise

@@ -14,21 +14,23 @@ x-s3-client: &s3-client
 
 x-kallos: &kallos
   image: kallos
-  build:
-    context: ../..
-    dockerfile: cluster/deploy/Dockerfile
+  # `bucket` builds it. In a public registry, that name is someone else's.
+  pull_policy: never
+  init: true
 
 x-ray-environment: &ray-environment
   <<: *s3-client
   KALLOS_STORAGE: s3://kallos/storage
   KALLOS_API_KEY: ${KALLOS_API_KEY:?}
+  # Unset, a job takes the GPUs that are there.
+  KALLOS_GPUS: ${KALLOS_GPUS:-}
   MLFLOW_TRACKING_URI: http://mlflow:5000
   RAY_AUTH_MODE: token
   RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?}
 
 services:
   s3:
-    image: chrislusf/seaweedfs:latest
+    image: chrislusf/seaweedfs:4.18
     command: server -dir=/data -master.telemetry=false -volume.max=0 -master.volumeSizeLimitMB=1024 -s3
     environment: *s3-keys
     ports: ["127.0.0.1:8333:8333"]
@@ -36,7 +38,14 @@ services:
 
   bucket:
     <<: *kallos
-    environment: *s3-client
+    build:
+      context: ../..
+      dockerfile: cluster/deploy/Dockerfile
+    environment:
+      <<: *s3-client
+      # It waits for S3 itself, because Compose gives up on the others at its first failure.
+      AWS_RETRY_MODE: standard
+      AWS_MAX_ATTEMPTS: "12"
     command:
       - python
       - -c
@@ -46,7 +55,6 @@ services:
         if "kallos" not in [bucket["Name"] for bucket in s3.list_buckets()["Buckets"]]:
             s3.create_bucket(Bucket="kallos")
     depends_on: [s3]
-    restart: on-failure
 
   postgres:
     image: postgres:17
@@ -54,7 +62,8 @@ services:
       POSTGRES_USER: mlflow
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?}
     healthcheck:
-      test: [CMD, pg_isready, --username, mlflow]
+      # While it first sets itself up, it answers on its socket alone.
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, mlflow]
       interval: 3s
       retries: 20
     volumes: ["postgres:/var/lib/postgresql/data"]
@@ -64,8 +73,10 @@ services:
     environment:
       <<: *s3-client
       PGPASSWORD: ${POSTGRES_PASSWORD:?}
+      MLFLOW_SERVER_ENABLE_JOB_EXECUTION: "false"
     command: >-
-      mlflow server --host 0.0.0.0 --port 5000 --allowed-hosts mlflow:5000,localhost:5000,127.0.0.1:5000
+      mlflow server --host 0.0.0.0 --port 5000 --workers 1
+      --allowed-hosts mlflow:5000,localhost:5000,127.0.0.1:5000
       --backend-store-uri postgresql://mlflow@postgres/mlflow
       --no-serve-artifacts --default-artifact-root s3://kallos/storage/artifacts
     healthcheck:
@@ -79,7 +90,7 @@ services:
   ray-head:
     <<: *kallos
     environment: *ray-environment
-    command: ray start --head --block --port 6379 --dashboard-host 0.0.0.0
+    command: ray start --head --block --port 6379 --num-gpus 0 --dashboard-host 0.0.0.0
     shm_size: 4gb
     ports: ["127.0.0.1:8265:8265", "127.0.0.1:8000:8000"]
     volumes: ["models:/home/kallos/.cache"]

@@ -6,7 +6,7 @@ metadata:
   name: kallos-train
 spec:
   entrypoint: >-
-    python -m pipelines train mmmb --data s3://YOUR-BUCKET/ava --name photos --workers 4 --run first
+    python -m pipelines train mmmb --data s3://YOUR-BUCKET/ava --name photos --run first
   # A new cluster resumes the named run from its checkpoint.
   backoffLimit: 2
   shutdownAfterJobFinishes: true
@@ -16,11 +16,14 @@ spec:
       mode: token
     enableInTreeAutoscaling: true
     autoscalerOptions:
+      version: v2
       idleTimeoutSeconds: 120
     headGroupSpec:
       serviceType: ClusterIP
+      # The image shows a pod every card of its node, so a head on a GPU node would offer them.
       rayStartParams:
-        num-cpus: "2"
+        num-cpus: "0"
+        num-gpus: "0"
       template:
         spec:
           serviceAccountName: kallos
@@ -29,6 +32,9 @@ spec:
               image: YOUR-REGISTRY/kallos:0.1.0
               envFrom:
                 - configMapRef: {name: kallos}
+              env:
+                # How many GPUs the job asks for, and so how many workers train.
+                - {name: KALLOS_GPUS, value: "4"}
               resources:
                 requests: {cpu: "4", memory: 16Gi}
                 limits: {memory: 16Gi}

@@ -15,7 +15,6 @@ spec:
         import_path: serving.application:build
         args:
           models: [photos, paintings]
-          gpu_share: 0.5
           min_replicas: 1
           max_replicas: 8
           batch_size: 16
@@ -24,9 +23,14 @@ spec:
     authOptions:
       mode: token
     enableInTreeAutoscaling: true
+    autoscalerOptions:
+      version: v2
     headGroupSpec:
       serviceType: ClusterIP
-      rayStartParams: {}
+      # The image shows a pod every card of its node, so a head on a GPU node would offer them.
+      rayStartParams:
+        num-cpus: "0"
+        num-gpus: "0"
       template:
         spec:
           serviceAccountName: kallos
@@ -36,6 +40,9 @@ spec:
               envFrom: &settings
                 - configMapRef: {name: kallos}
                 - secretRef: {name: kallos}
+              env: &gpus
+                # How many GPUs the models' first replicas share. Load adds more.
+                - {name: KALLOS_GPUS, value: "1"}
               ports:
                 - {name: gcs-server, containerPort: 6379}
                 - {name: dashboard, containerPort: 8265}
@@ -59,6 +66,7 @@ spec:
               - name: ray-worker
                 image: YOUR-REGISTRY/kallos:0.1.0
                 envFrom: *settings
+                env: *gpus
                 resources:
                   requests: {cpu: "3", memory: 12Gi}
                   limits: {cpu: "3", memory: 12Gi, nvidia.com/gpu: "1"}

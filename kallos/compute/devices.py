@@ -2,6 +2,8 @@
 
 import functools
 import os
+import platform
+import re
 
 import numpy as np
 import torch
@@ -11,7 +13,39 @@ from kallos.settings import TrainSettings
 
 
 def default_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
+    return "cpu" if why_no_gpu() else "cuda"
+
+
+def has_gpu() -> bool:
+    """Whether the machine has one, even if torch cannot use it."""
+    return _is_apple_silicon() or torch.cuda.device_count() > 0
+
+
+def why_no_gpu() -> str | None:
+    """What keeps torch from computing on a GPU here, or None if nothing does."""
+    if _is_apple_silicon():
+        return "it is Apple's, and Kallos needs CUDA."
+    try:
+        torch.cuda.init()
+    except (AssertionError, RuntimeError) as error:  # The first is from a build without CUDA.
+        return str(error).strip().partition("\n")[0]
+    major, minor = torch.cuda.get_device_capability()
+    built_for = [int(n) for n in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))]
+    if 10 * major + minor < min(built_for, default=0):
+        return (
+            f"its compute capability is {major}.{minor}, and this build of torch needs "
+            f"{min(built_for) / 10}."
+        )
+    return None
+
+
+def check_device(device: str) -> None:
+    """Raises if it no longer computes. After a CUDA fault, every call in the process fails."""
+    torch.ones(1, device=device).add(1).item()
+
+
+def _is_apple_silicon() -> bool:
+    return (platform.system(), platform.machine()) == ("Darwin", "arm64")
 
 
 def use_threads(threads: int) -> None:

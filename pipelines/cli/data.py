@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from cluster.console import results
-from cluster.storage import Location
+from cluster.submitted_job import output_location
 from pipelines.cli import options as o
 from pipelines.cli.printing import print_json
 from pipelines.ingest.listing import IngestOptions
@@ -21,13 +21,14 @@ def ingest(
     """Check images and ratings, and store them as a data set."""
     from pipelines.ingest import job
 
-    dataset = job.ingest(source, out, options)
+    dataset = job.ingest(source, output_location(out, "--out").uri, options)
     if as_json:
         print_json(job.summarise(dataset))
     else:
         results.print(f"The data set is in {dataset.location}")
 
 
+@o.takes_gpus
 def expand(
     out: Annotated[str, Option(help="Where the data set goes. The same place resumes.")],
     count: Annotated[int, Option(help="How many images.")],
@@ -44,7 +45,7 @@ def expand(
     values = parse_assignments(assignments or ()) | {"count": count}
     values |= {"generator": generator} if generator else {}
     options = validated(job.ExpandOptions, values, "expand")
-    summary = job.expand(options, Location.of(out), Source(real) if real else None)
+    summary = job.expand(options, output_location(out, "--out"), Source(real) if real else None)
     if as_json:
         print_json(summary)
     else:

@@ -11,6 +11,7 @@ from pipelines.cli.printing import print_json, print_table
 from pipelines.ingest.listing import IngestOptions
 
 
+@o.takes_gpus
 @o.takes_ingest_options
 def evaluate(
     options: IngestOptions,

@@ -4,7 +4,6 @@ import contextlib
 import datetime
 import functools
 import os
-import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -13,17 +12,18 @@ from typing import Any
 
 import typer
 
-from cluster import console, environment
+from cluster import console, environment, interruption, submitted_job
 from kallos.errors import Refusal
 
 FAILED, REFUSED, SOME_FAILED, INTERRUPTED = 1, 2, 3, 130
 _LOGS_KEPT = 50
+_LINES_SHOWN = 200
 
 
 def guarded(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        interruption.stop_as_on_ctrl_c()
         with _chatter_to_log(command.__name__) as log:
             try:
                 command(**arguments)
@@ -39,10 +39,23 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
                 traceback.print_exc()
                 # On a cluster the log is on another machine, so show the cause here too.
                 cause = "".join(traceback.format_exception_only(error)).strip().splitlines()[-12:]
-                console.say("\n".join([*cause, f"Kallos failed. The details are in {log}"]))
+                console.say("\n".join(cause))
+                console.say(f"Kallos failed. The details are {_where_to_read(log)}")
                 raise typer.Exit(FAILED) from None
 
     return run
+
+
+def _where_to_read(log: Path) -> str:
+    """A submitted job's log would die with its node."""
+    if not submitted_job.is_submitted():
+        return f"in {log}"
+    sys.stderr.flush()
+    try:
+        return f"in {submitted_job.keep_log(log)}"
+    except (Refusal, OSError):
+        console.say("\n".join(log.read_text(errors="replace").splitlines()[-_LINES_SHOWN:]))
+        return "above."
 
 
 @contextlib.contextmanager

@@ -7,7 +7,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from cluster import environment
 from cluster.storage import Location
+from cluster.submitted_job import output_location
 from kallos.errors import Refusal
 from pipelines.ingest.listing import Format, IngestOptions
 
@@ -20,6 +22,10 @@ Assignments = Annotated[
 ]
 RunName = Annotated[str | None, Option(help="Name the run. The same name resumes it.")]
 Workers = Annotated[int | None, Option(min=1, help="For train, by default one a GPU. Else one.")]
+Gpus = Annotated[
+    int | None,
+    Option(min=0, help="How many GPUs to ask for. By default KALLOS_GPUS, else those there are."),
+]
 Port = Annotated[int, Option(min=1, max=65535)]
 Exit = Annotated[bool, Option("--exit", help="Stop instead of staying up to serve.")]
 
@@ -39,6 +45,22 @@ Encoding = Annotated[str | None, Option(help="The table's text encoding, if not 
 SheetName = Annotated[str | None, Option("--sheet", help="The workbook's sheet.")]
 
 
+def takes_gpus(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --gpus, which stands in for KALLOS_GPUS while the command runs."""
+
+    @functools.wraps(command)
+    def run(gpus: int | None, **arguments: Any) -> None:
+        default = environment.wanted_gpus()
+        environment.set_wanted_gpus(default if gpus is None else gpus)
+        try:
+            command(**arguments)
+        finally:
+            environment.set_wanted_gpus(default)
+
+    added = inspect.Parameter("gpus", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Gpus)
+    return _with_parameters(run, [*inspect.signature(command).parameters.values(), added])
+
+
 def takes_ingest_options(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the ingest options in place of the command's first parameter, which gets them."""
     shared = inspect.signature(_ingest_options).parameters
@@ -48,7 +70,12 @@ def takes_ingest_options(command: Callable[..., None]) -> Callable[..., None]:
     def run(**arguments: Any) -> None:
         command(_ingest_options(**{name: arguments.pop(name) for name in shared}), **arguments)
 
-    parameters = [*own, *shared.values()]
+    return _with_parameters(run, [*own, *shared.values()])
+
+
+def _with_parameters(
+    run: Callable[..., None], parameters: list[inspect.Parameter]
+) -> Callable[..., None]:
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
@@ -72,7 +99,7 @@ def _ingest_options(
 
 def output_file(path: str, option: str, *endings: str) -> Location:
     """Checked before the work starts."""
-    file = Location.of(path)
+    file = output_location(path, option)
     if not file.name.lower().endswith(endings) or file.is_folder():
         raise Refusal(f"{option} must name a file that ends in {' or '.join(endings)}.")
     file.parent.check_writable()

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from cluster.console import say
-from cluster.storage import Location
+from cluster.submitted_job import output_location
 from pipelines.cli import options as o
 from pipelines.cli.printing import print_lines
 
@@ -13,6 +13,7 @@ _PATHS_HELP = "Images, folders or s3:// prefixes."
 Comments = Annotated[list[str] | None, Option("--comment", help="A comment. Repeatable.")]
 
 
+@o.takes_gpus
 def score(
     model: o.Model,
     paths: Annotated[list[str] | None, Argument(help=_PATHS_HELP)] = None,
@@ -33,6 +34,7 @@ def score(
     print_lines(lines, as_json, quiet=True)
 
 
+@o.takes_gpus
 def caption(
     model: o.Model,
     paths: Annotated[list[str], Argument(help=_PATHS_HELP)],
@@ -45,7 +47,7 @@ def caption(
     """Write a comment for each image."""
     from pipelines.jobs import caption as job
 
-    if folder := Location.of(attention) if attention else None:
+    if folder := output_location(attention, "--attention") if attention else None:
         folder.check_writable()
     print_lines(job.caption(model, paths, beam, folder), as_json)
 

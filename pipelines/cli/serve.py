@@ -9,6 +9,7 @@ from pipelines.cli import options as o
 from pipelines.cli.printing import stay_up
 
 
+@o.takes_gpus
 def serve(
     models: Annotated[list[str], Argument(help="NAME, NAME@alias, NAME/3 or bundle folders.")],
     host: str = "127.0.0.1",
@@ -27,6 +28,7 @@ def serve(
         stay_up()
 
 
+@o.takes_gpus
 def demo(exit_when_done: o.Exit = False) -> None:
     """Train, evaluate and serve tiny models on synthetic data."""
     from pipelines.jobs import demo as job

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pipelines.jobs.train import Trained
 
 
+@o.takes_gpus
 @o.takes_ingest_options
 def train(
     options: IngestOptions,
@@ -38,6 +39,7 @@ def train(
         _print_standing(trained)
 
 
+@o.takes_gpus
 @o.takes_ingest_options
 def sweep(
     options: IngestOptions,
@@ -68,6 +70,7 @@ def sweep(
     _print_standing(swept)
 
 
+@o.takes_gpus
 def pipeline(
     file: Annotated[str, Argument(help="A built-in pipeline, or a YAML file.")],
     tiny: Annotated[

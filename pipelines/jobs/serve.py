@@ -1,13 +1,14 @@
 """The serve job."""
 
 import contextlib
+import dataclasses
 import json
 import socket
 from collections.abc import Iterator
 
 from ray import serve
 
-from cluster import environment, ray_internals, registry
+from cluster import capacity, environment, planning, ray_internals, registry
 from cluster.console import say
 from cluster.ray_session import ray_session
 from kallos import bundle
@@ -27,11 +28,12 @@ def deploy(options: ServeOptions, host: str, port: int) -> str:
     served = {}
     if APPLICATION in serve.status().applications:
         served = json.loads(ray_internals.recall(_SERVED) or "{}")
-    for name in map(_served_as, options.models):
-        served.pop(name, None)
-    models = [*served.values(), *options.models]
+    names = list(map(_served_as, options.models))
+    models = [*(model for name, model in served.items() if name not in names), *options.models]
+    options = options.model_copy(update={"models": models})
+    _wait_for_room(options, new_models=len(set(names) - set(served)))
     say(f"Loading {', '.join(models)}")
-    built = application.build(options.model_dump() | {"models": models})
+    built = application.build(options.model_dump())
     serve.start(http_options={"host": host, "port": port})
     host, port = ray_internals.serve_address()
     check_host(host)
@@ -90,6 +92,17 @@ def free_port(preferred: int = 0) -> int:
             return listener.getsockname()[1]
     except OSError:
         return free_port()
+
+
+def _wait_for_room(options: ServeOptions, new_models: int) -> None:
+    cluster = capacity.observe()
+    each = application.replica_resources(options, cluster)
+    whole = planning.replicas_request(each, len(options.models) * options.min_replicas)
+    # What the application holds now, it gives back for its new replicas.
+    planning.check_room(dataclasses.replace(cluster, held={}), "Serving", whole)
+    if cluster.can_grow and new_models:
+        taken = {resource: amount for resource, amount in each.items() if amount}
+        capacity.wait_for("Serving", [taken] * (new_models * options.min_replicas))
 
 
 def _served_as(model: str) -> str:

@@ -60,12 +60,10 @@ def sweep(
         say(f"Preparing {plan.recipe.name}")
         parts = parts or plan.pin_parts()
         prepared = prepare(plan.recipe, dataset, parts)
-        executor.start_ray()
-        at_once = min(plan.trials, capacity.trials_at_once(workers))
-        # Each trial also holds one CPU for the process that drives it.
-        each = capacity.plan_workers(workers, "The sweep", copies=at_once, reserved=at_once)
         if plan.recipe.has_loop:
             check_workers(prepared, workers)
+        executor.start_ray()
+        at_once, each = capacity.plan_sweep(plan.trials, workers)
         identity = prepared.identity() | plan.identity() | {"revision of": revisions(parts)}
         ledger = Ledger(name, run, RunRecord.open(name, run, identity))
         tracked, metric = ledger.sweep.tracked, prepared.watch
@@ -78,7 +76,7 @@ def sweep(
                 ray_tune.run_trials(plan, dataset, parts, ledger, metric, each, at_once)
             trials = ranked(ledger.trials(), metric)
             version = _register(_best(trials, metric), plan, dataset, parts, ledger, executor)
-            listed = [trial.model_dump(exclude={"point", "checkpoint"}) for trial in trials]
+            listed = [trial.model_dump(include=set(TrialSummary.model_fields)) for trial in trials]
             tracked.log_document("trials.json", {"metric": metric, "trials": listed})
             plot = _plot(plan, trials, metric)
             tracked.log_pictures({"trials": plot})

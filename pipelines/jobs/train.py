@@ -90,6 +90,5 @@ def _plan_workers(prepared: Prepared, workers: int | None, executor: Executor) -
 
     executor.start_ray()
     count = workers or capacity.default_workers(prepared.recipe.train.batch_size)
-    plan = capacity.plan_workers(count, "Training")
-    check_workers(prepared, plan.count)
-    return plan
+    check_workers(prepared, count)
+    return capacity.plan_workers(count, "Training")

@@ -23,7 +23,7 @@ from pipelines.jobs import evaluate, expand, score, serve, sweep, train
 from pipelines.output import tables
 from pipelines.output.report import check_report_file, write_report
 from pipelines.output.score_table import ScoreTable
-from pipelines.workflow.step import Context, Result, Step
+from pipelines.workflow.step import Context, Result, Step, check_output
 from serving.options import ServeOptions
 from training.parts import Parts, pin_parts, revisions
 from training.recipe import Recipe, load_recipe
@@ -59,6 +59,7 @@ class IngestStep(Step):
     sheet: str | None = None
 
     def check(self, context: Context) -> None:
+        check_output(self.out, "out")
         if not self.source.startswith((SYNTHETIC, "${")):
             ingest.check_exists(Location.of(self.source))
 
@@ -96,6 +97,7 @@ class ExpandStep(Step, expand.ExpandOptions):
     real: str | None = None
 
     def check(self, context: Context) -> None:
+        check_output(self.out, "out")
         expansion.check_diffusers_is_installed()
 
     def run(self, context: Context) -> Result:
@@ -212,6 +214,7 @@ class EvaluateStep(Step):
     report: str | None = None
 
     def check(self, context: Context) -> None:
+        check_output(self.report, "report")
         if self.report:
             check_report_file(Location.of(self.report))
 
@@ -238,6 +241,7 @@ class ScoreStep(Step):
     out: str
 
     def check(self, context: Context) -> None:
+        check_output(self.out, "out")
         ScoreTable.open(Location.of(self.out))
 
     def run(self, context: Context) -> Result:

@@ -10,7 +10,7 @@ from cluster.storage import Location
 from kallos.settings import Settings
 from pipelines.output import overwriting, tables
 from pipelines.workflow.job_steps import EvaluateStep
-from pipelines.workflow.step import Context, Result, Step
+from pipelines.workflow.step import Context, Result, Step, check_output
 
 _SIGNATURE = re.compile(rb"## .*\n\n\| Model \| Source \| Test rows \|")
 
@@ -37,6 +37,7 @@ class TableStep(Step):
         return self
 
     def check(self, context: Context) -> None:
+        check_output(self.out, "out")
         if self.out:
             overwriting.check_is_ours(Location.of(self.out), _SIGNATURE, "a table of figures")
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict
 
 from cluster import environment
 from cluster.console import say
+from cluster.submitted_job import output_location
 from kallos.settings import Settings
 from pipelines.workflow.pipeline_file import Pipeline
 
@@ -70,3 +71,9 @@ class Step(Settings):
 
     @abstractmethod
     def run(self, context: Context) -> Result: ...
+
+
+def check_output(path: str | None, key: str) -> None:
+    """A path that starts with an earlier step's value is not known yet."""
+    if path and not path.startswith("${"):
+        output_location(path, f"{key}:")

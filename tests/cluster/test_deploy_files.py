@@ -7,16 +7,11 @@ import jsonschema
 import pytest
 import ray
 import yaml
+from ray.autoscaler.tags import TAG_RAY_CLUSTER_NAME
 from ray.serve.schema import ServeDeploySchema
 
-import cluster
 from serving.options import ServeOptions
-
-DEPLOY = Path(cluster.__file__).with_name("deploy")
-
-
-def read(name):
-    return yaml.safe_load((DEPLOY / name).read_text())
+from tests.support.deploy_files import autoscaler_config, image_environment, read
 
 
 def test_the_launcher_file_fits_rays_schema_and_opens_nothing():
@@ -54,3 +49,33 @@ def test_compose_holds_no_secret_and_publishes_on_loopback_alone():
         assert all(port.startswith("127.0.0.1:") for port in service.get("ports", ()))
         for name, value in service["environment"].items():
             assert not re.search("KEY|TOKEN|PASSWORD", name) or re.fullmatch(r"\$\{\w+:\?}", value)
+
+
+def test_compose_builds_the_image_once_and_never_pulls_it():
+    ours = [s for s in read("compose.yaml")["services"].values() if s["image"] == "kallos"]
+    assert sum("build" in service for service in ours) == 1
+    assert {service["pull_policy"] for service in ours} == {"never"}
+
+
+def test_no_autoscaling_head_offers_a_cpu_or_a_gpu():
+    job, service = read("rayjob.yaml")["spec"], read("rayservice.yaml")["spec"]
+    specs = (job["rayClusterSpec"], service["rayClusterConfig"])
+    for config in (read("aws.yaml"), *map(autoscaler_config, specs)):
+        offered = config["available_node_types"][config["head_node_type"]]["resources"]
+        assert (offered["CPU"], offered["GPU"]) == (0, 0)
+
+
+def test_the_launcher_mounts_the_token_in_the_home_of_the_images_user():
+    from ray.autoscaler._private.docker import docker_start_cmds
+
+    mounts, home = read("aws.yaml")["file_mounts"], image_environment()["HOME"]
+    command = docker_start_cmds("ubuntu", "kallos", mounts, "kallos", [], "kallos", home, "docker")
+    assert ":/home/kallos/.ray/auth_token " in command
+
+
+def test_the_head_may_end_the_nodes_of_the_launchers_cluster_and_of_no_other():
+    role = read("aws-policies.yaml")["Resources"]["HeadRole"]["Properties"]
+    statements = role["Policies"][0]["PolicyDocument"]["Statement"]
+    (ending,) = (each for each in statements if "ec2:TerminateInstances" in each["Action"])
+    tag = f"ec2:ResourceTag/{TAG_RAY_CLUSTER_NAME}"
+    assert ending["Condition"] == {"StringEquals": {tag: read("aws.yaml")["cluster_name"]}}

@@ -2,16 +2,15 @@
 
 import contextlib
 import os
+import signal
 
 import psutil
 import pytest
-import requests
 
 import kallos
 from cluster import tracking
-from pipelines.jobs.serve import free_port
 from serving.access import is_loopback
-from tests.support.commands import eventually, start_kallos
+from tests.support.commands import assert_all_end, start_kallos
 
 pytestmark = pytest.mark.ray
 
@@ -25,15 +24,6 @@ def listeners(command):
             sockets = process.net_connections()
             found |= {(s.laddr.ip, title) for s in sockets if s.status == psutil.CONN_LISTEN}
     return found
-
-
-def assert_all_end(processes):
-    def still_running():
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
-        return processes
-
-    eventually(lambda: not still_running(), 30, lambda: str(still_running()))
 
 
 @pytest.fixture(scope="module")
@@ -107,22 +97,14 @@ def test_evaluate_covers_every_unseen_row_and_writes_a_report(trained, small_tab
     assert "Largest misses" in (laptop / "report.html").read_text()
 
 
-def test_ui_shows_the_embedded_store_and_stops_on_ctrl_c(trained):
-    with start_kallos("ui", "--port", port := free_port()) as command:
-        command.wait_for("Ctrl-C")
-        route = f"http://127.0.0.1:{port}/api/2.0/mlflow/registered-models/get?name=photos"
-        assert requests.get(route, timeout=30).json()["registered_model"]["name"] == "photos"
-        processes = command.descendants()
-        assert command.interrupt().code == 0
-        assert_all_end(processes)
-
-
-def test_ctrl_c_stops_ray_and_ends_the_run(trained, small_table):
+def test_sigterm_stops_ray_and_ends_the_run(trained, small_table):
     arguments = ("--data", small_table, "--name", "long", "--set", "train.epochs=1000")
     with start_kallos("train", "nima-tiny", *arguments, "--set", "train.patience=null") as command:
         command.wait_for("Epoch 1/")
         processes = command.descendants()
-        assert command.interrupt().code == 130
+        command.process.send_signal(signal.SIGTERM)
+        # Kubernetes waits this long before it kills.
+        assert command.finish(30).code == 130
         assert_all_end(processes)
     client = tracking.client()
     (run,) = client.search_runs([client.get_experiment_by_name("long").experiment_id])

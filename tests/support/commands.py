@@ -117,6 +117,15 @@ class Background:
         self.process.wait()
 
 
+def assert_all_end(processes):
+    def still_running():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+        return processes
+
+    eventually(lambda: not still_running(), 30, lambda: str(still_running()))
+
+
 def program(name):
     return Path(sys.executable).with_name(name)
 

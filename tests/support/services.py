@@ -10,6 +10,7 @@ import socket
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import boto3
 import pytest
@@ -183,3 +184,14 @@ def team():
         stack.enter_context(ray)
         attached = environment | {"RAY_ADDRESS": f"127.0.0.1:{port}"}
         yield Team(attached, s3, mlflow, ray, f"http://127.0.0.1:{metrics}/metrics")
+
+
+def confined_to(prefix):
+    """For `slow_s3.delayed`: a policy that allows only `PREFIX/*`, and listing within it."""
+
+    def allows(request):
+        address = urlsplit(request.split(" ", 1)[1])
+        key = unquote(address.path).removeprefix(f"/{BUCKET}").lstrip("/")
+        return (key or parse_qs(address.query).get("prefix", [""])[0]).startswith(f"{prefix}/")
+
+    return allows

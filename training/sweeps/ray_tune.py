@@ -10,7 +10,6 @@ from typing import Any
 import optuna
 from ray import tune
 from ray.tune.integration.ray_train import TuneReportCallback
-from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
 from cluster import environment
@@ -23,10 +22,10 @@ from kallos.evaluation.metrics import higher_is_better
 from training.parts import Parts
 from training.preparation import prepare
 from training.run import Run
+from training.sweeps.asha import LedgerAsha
 from training.sweeps.search_space import Range, Sweep
 from training.sweeps.trials import Ledger, Status, Trial, judged_on
 
-_MOST_EPOCHS = 10**6
 _MOST_ERROR_CHARACTERS = 500
 # Optuna's default of ten would leave a small sweep wholly random.
 _RANDOM_TRIALS = 5
@@ -52,14 +51,7 @@ def run_trials(
         TUNE_DISABLE_STRICT_METRIC_CHECKING="1",
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
     )
-    scheduler = sweep.asha and ASHAScheduler(
-        time_attr="epoch",
-        metric="best",
-        mode="max" if higher_is_better(metric) else "min",
-        max_t=_MOST_EPOCHS,
-        grace_period=sweep.asha.grace_epochs,
-        reduction_factor=sweep.asha.reduction,
-    )
+    scheduler = sweep.asha and LedgerAsha(sweep.asha, ledger, metric, searcher.trial_of)
     folder = ledger.sweep.folder
     try:
         tune.Tuner(
@@ -90,6 +82,7 @@ def _trial_function(
     sweep: Sweep, dataset: DataSet, parts: Parts, ledger: Ledger, workers: Workers
 ) -> Callable[[dict[str, Any]], None]:
     variables, folder = environment.for_workers(), Path.cwd()
+    variables[environment.GPUS] = str(workers.count * workers.gpus)
     if address := environment.ray_address():
         variables["RAY_ADDRESS"] = address
 
@@ -157,6 +150,9 @@ class _LedgerSearcher(Searcher):
         self.running[trial_id] = trial, asked
         say(f"Trial {trial.number}/{self.sweep.trials}: {describe_params(trial.params)}")
         return {"trial": trial.model_dump_json()}
+
+    def trial_of(self, trial_id: str) -> Trial:
+        return self.running[trial_id][0]
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False

@@ -30,6 +30,8 @@ class Trial(BaseModel):
     status: Status = "unfinished"
     # What the trial is judged on: cross-validation where the task has it, else `val`.
     metrics: Metrics = {}
+    # By epoch, the best value so far, on which ASHA judged it.
+    standings: dict[int, float] = {}
     # The last checkpoint's folder. None for a task that is fitted in closed form.
     checkpoint: str | None = None
     error: str | None = None
@@ -57,25 +59,25 @@ class Ledger:
     def begin(self, trial: Trial) -> None:
         # Before its run exists, so that no run is left without a record of its settings.
         trial.status, trial.error = "unfinished", None
-        self._save(trial)
+        self.save(trial)
         tracked = self.record_of(trial).tracked
         tracked.start()
         trial.run_id = tracked.id
-        self._save(trial)
+        self.save(trial)
 
     def end(self, trial: Trial, status: Status) -> None:
         trial.status = status
         tracked = self.record_of(trial).tracked
         tracked.set_tags({"trial_status": status} | ({"error": trial.error} if trial.error else {}))
         tracked.end(_MLFLOW_STATUS[status])
-        self._save(trial)
+        self.save(trial)
+
+    def save(self, trial: Trial) -> None:
+        (self._folder / f"{trial.number:05}.json").write(trial.model_dump_json().encode())
 
     @property
     def _folder(self) -> Location:
         return self.sweep.folder / "trials"
-
-    def _save(self, trial: Trial) -> None:
-        (self._folder / f"{trial.number:05}.json").write(trial.model_dump_json().encode())
 
 
 def judged_on(measured: Metrics) -> Metrics:
