@@ -20,7 +20,7 @@ class Network:
         self._pid, self._thread = pid, thread
 
     def start(self, *command, environment, cwd="/"):
-        enter = ("nsenter", "--target", self._pid, "--net", "--mount", f"--wd={cwd}")
+        enter = ("nsenter", "--target", self._pid, "--net", "--mount", "env", f"--chdir={cwd}")
         return Background(*enter, *command, environment=environment)
 
     def run(self, *command, **options):

@@ -1,0 +1,39 @@
+"""Machines with a GPU that Ray counts and torch cannot use, as each of the two sees them."""
+
+import os
+import platform
+
+import torch
+
+
+def apple_silicon(patch, folder):
+    (profiler := folder / "system_profiler").write_text("#!/bin/sh\necho Metal Support: Metal 3\n")
+    profiler.chmod(0o755)
+    patch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+    patch.setattr(platform, "system", lambda: "Darwin")
+    patch.setattr(platform, "machine", lambda: "arm64")
+    return "it is Apple's"
+
+
+def old_driver(patch, folder):
+    def init():
+        raise RuntimeError("The NVIDIA driver on your system is too old (found version 12040).")
+
+    _one_nvidia_card(patch)
+    patch.setattr(torch.cuda, "init", init)
+    return "driver on your system is too old"
+
+
+def old_card(patch, folder):
+    _one_nvidia_card(patch)
+    patch.setattr(torch.cuda, "init", lambda: None)
+    patch.setattr(torch.cuda, "get_device_capability", lambda: (7, 0))
+    patch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_100", "compute_120"])
+    return "compute capability is 7.0, and this build of torch needs 7.5"
+
+
+def _one_nvidia_card(patch):
+    from ray._private.accelerators import NvidiaGPUAcceleratorManager as Cards
+
+    patch.setattr(Cards, "get_current_node_num_accelerators", staticmethod(lambda: 1))
+    patch.setattr(torch.cuda, "device_count", lambda: 1)
