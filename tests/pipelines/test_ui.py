@@ -24,8 +24,9 @@ def test_it_opens_on_the_runs_and_ends_with_its_terminal(home):
         command.wait_for("Ctrl-C")
         address = re.search(r"http\S+", command.out)[0]
         with sync_playwright() as playwright:
-            page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
-            page.route(lambda url: not url.startswith("http://127.0.0.1"), lambda r: r.abort())
+            # No name resolves, so neither the page nor Chromium itself can reach anything else.
+            arguments = ["--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1"]
+            page = playwright.chromium.launch(executable_path=CHROMIUM, args=arguments).new_page()
             page.goto(address)
             expect(page.get_by_text("the-latest-run").first).to_be_visible(timeout=60_000)
         processes = command.descendants()
