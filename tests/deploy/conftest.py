@@ -16,7 +16,7 @@ import requests
 
 from tests.support.commands import eventually, program
 from tests.support.deploy_files import compose_service, image_environment, read
-from tests.support.network import Network, private_network
+from tests.support.network import HOSTS_ADDRESS, Network, private_network
 from tests.support.services import answers, private_ray_environment
 
 PROJECT = Path(__file__).parents[2]
@@ -50,15 +50,15 @@ class Site:
         own = {
             "PATH": f"{program('python').parent}{os.pathsep}{os.environ['PATH']}",
             "PYTHONPATH": str(PROJECT),
-            # Here, loopback is each node's only address.
+            # Otherwise Ray looks for a route out, to learn the node's address.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "GLOO_SOCKET_IFNAME": "lo",
         }
         return image_environment() | private_ray_environment(home) | own
 
-    def start(self, name, *more):
+    def start(self, name, *more, **changed):
         command, variables = compose_service(name, self.shell)
-        environment = self.image() | variables
+        environment = self.image() | variables | changed
         return self.network.start(*command, *more, environment=environment, cwd=environment["HOME"])
 
     @property
@@ -117,6 +117,9 @@ class Site:
     def autoscaling(self, config, variables, head_options=("--num-cpus=0", "--num-gpus=0")):
         """Ray's own autoscaler, on `config`'s node types. Its nodes are local processes."""
         from ray.autoscaler._private.fake_multi_node import node_provider as fake
+        from ray.autoscaler._private.kuberay.autoscaling_config import (
+            _generate_legacy_autoscaling_config_fields,
+        )
 
         types = dict(config["available_node_types"])
         types[fake.FAKE_HEAD_NODE_TYPE] = types.pop(config["head_node_type"])
@@ -133,7 +136,8 @@ class Site:
             "disable_node_updaters": True,
             "disable_launch_config_check": True,
         }
-        local = {"provider": provider, "available_node_types": types}
+        local = _generate_legacy_autoscaling_config_fields()
+        local |= {"provider": provider, "available_node_types": types}
         local["head_node_type"] = fake.FAKE_HEAD_NODE_TYPE
         environment = self.image() | variables
         environment |= {
@@ -173,6 +177,8 @@ def site():
         command, keys = compose_service("s3", site.shell)
         (volume := folder / "s3").mkdir()
         command = [word.replace("=/data", f"={volume}") for word in command]
+        # Its image binds every address, and the container has one of its own.
+        command += [f"-ip={HOSTS_ADDRESS}", "-ip.bind=0.0.0.0"]
         s3 = network.start("weed", *command, environment=site.image() | keys)
         stack.callback(s3.stop, signal.SIGKILL)
         bucket = stack.enter_context(site.start("bucket"))
@@ -196,9 +202,14 @@ def _postgres(site, programs):
     environment = {"PATH": f"{programs}:{os.environ['PATH']}", "PGPASSWORD": password}
     options = {"environment": environment, "cwd": folder}
     owner = ("setpriv", "--reuid=postgres", "--regid=postgres", "--clear-groups")
-    setup = ("initdb", "-D", "data", "-U", user, "--pwfile=password", "-A", "scram-sha-256", "-N")
+    setup = ("initdb", "-D", "data", "-U", user, "--pwfile=password", "--auth=scram-sha-256")
+    setup += ("--encoding=UTF8", "--no-sync")
     assert (made := site.network.run(*owner, *setup, **options)).code == 0, made.err
-    with site.network.start(*owner, "postgres", "-D", "data", "-k", "", **options) as server:
+    with (folder / "data" / "pg_hba.conf").open("a") as rules:
+        rules.write("host all all all scram-sha-256\n")
+    with site.network.start(
+        *owner, "postgres", "-D", "data", "-k", "", "-h", "*", **options
+    ) as server:
         _, *health = read("compose.yaml")["services"]["postgres"]["healthcheck"]["test"]
         eventually(lambda: site.network.run(*health, **options).code == 0, 60, lambda: server.err)
         assert site.network.run("createdb", "-h", "postgres", "-U", user, user, **options).code == 0

@@ -51,7 +51,8 @@ def test_a_submitted_pipeline_gets_its_workers_and_they_go_again(site, cluster, 
     (tmp_path / "all.yaml").write_text(yaml.safe_dump({"steps": steps}, sort_keys=False))
     assert site.workers() == []
 
-    job = site.submit("pipeline", "all.yaml", "--json", working_dir=tmp_path)
+    # With no --working-dir: these nodes share a disk, and each would replace the others' copy.
+    job = site.submit("pipeline", tmp_path / "all.yaml", "--json")
     assert job.code == 0, job.out + job.err
     assert "The sweep with 1 worker(s) a trial is waiting for 3 CPU(s)" in job.out
     (line,) = (line for line in job.out.splitlines() if line.startswith('{"steps"'))

@@ -3,13 +3,19 @@ import signal
 import pytest
 
 from tests.support.commands import eventually
+from tests.support.network import HOSTS_ADDRESS
 
 pytestmark = pytest.mark.ray
 
 
+def start_node(site, name, *more):
+    address = f"--node-ip-address={HOSTS_ADDRESS}"
+    return site.start(name, address, *more, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="1")
+
+
 @pytest.fixture(scope="module")
 def head(site):
-    with site.start("ray-head") as running:
+    with start_node(site, "ray-head") as running:
         running.wait_for("Ray runtime started")
         yield running
         running.stop(signal.SIGKILL)
@@ -22,7 +28,8 @@ def test_a_submitted_job_scores_with_a_model_from_postgresql_and_s3(site, head, 
 
 
 def test_the_worker_finds_the_head(site, head):
-    with site.start("ray-gpu-worker", "--dashboard-agent-listen-port=0") as worker:
+    with start_node(site, "ray-gpu-worker", "--dashboard-agent-listen-port=0") as worker:
+        worker.wait_for("Ray runtime started")
         eventually(site.workers, 60, lambda: worker.out + worker.err)
         worker.stop(signal.SIGKILL)
 

@@ -12,6 +12,8 @@ import pytest
 
 from tests.support.commands import Background
 
+# Each host name stands for this address, which is on loopback too. No route leads out.
+HOSTS_ADDRESS = "10.77.0.1"
 _CLONE_NEWNET = 0x40000000
 
 
@@ -28,7 +30,7 @@ class Network:
             return running.finish()
 
     def call(self, function, *arguments, **options):
-        """On a thread inside the network. It knows every host as 127.0.0.1."""
+        """On a thread inside the network. It does not know the host names."""
         return self._thread.submit(function, *arguments, **options).result()
 
 
@@ -38,9 +40,14 @@ def private_network(folder, host_names):
         pytest.skip("needs Linux, with iproute2 and util-linux")
     if subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode:
         pytest.skip("needs root, to make a network namespace")
-    names = " ".join(["localhost", os.uname().nodename, *host_names])
-    (hosts := folder / "hosts").write_text(f"127.0.0.1 {names}\n")
-    script = f"ip link set lo up; mount --bind {hosts} /etc/hosts; echo ready; exec sleep infinity"
+    hosts = folder / "hosts"
+    hosts.write_text(
+        f"127.0.0.1 localhost {os.uname().nodename}\n{HOSTS_ADDRESS} {' '.join(host_names)}\n"
+    )
+    script = f"""
+        ip link set lo up; ip address add {HOSTS_ADDRESS} dev lo
+        mount --bind {hosts} /etc/hosts; echo ready; exec sleep infinity
+    """
     with Background("unshare", "--net", "--mount", "sh", "-ec", script) as holder:
         holder.wait_for("ready")
         pid = holder.process.pid
