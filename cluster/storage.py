@@ -62,6 +62,18 @@ class Location:
         return fs.LocalFileSystem() if self.is_local else _patient(self._bucket)
 
     @property
+    def filesystem_for_trees(self) -> fs.FileSystem:
+        """For copying in a folder that holds folders. pyarrow makes those from C++, where it would
+        pass over `_PatientS3.create_dir`, so here each call goes through Python."""
+        if self.is_local:
+            return self.filesystem
+        from fsspec.implementations.arrow import ArrowFSWrapper
+
+        # The copy takes all of pyarrow's threads, and would wait for ever for one to write with.
+        s3 = _patient(self._bucket, background_writes=False)
+        return fs.PyFileSystem(fs.FSSpecHandler(ArrowFSWrapper(s3, skip_instance_cache=True)))
+
+    @property
     def _bucket(self) -> str:
         return self.path.partition("/")[0]
 
@@ -179,10 +191,10 @@ def _impatient(bucket: str) -> fs.FileSystem:
 
 
 @functools.cache
-def _patient(bucket: str) -> fs.FileSystem:
+def _patient(bucket: str, **changed: Any) -> fs.FileSystem:
     _, (options,) = _impatient(bucket).__reduce__()
     # A small file is then written by one request, and not by three.
-    return _PatientS3(**options | {"allow_delayed_open": True})
+    return _PatientS3(**options | {"allow_delayed_open": True} | changed)
 
 
 class _PatientS3(fs.S3FileSystem):

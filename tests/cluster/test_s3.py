@@ -5,6 +5,7 @@ import pickle
 import uuid
 
 import pytest
+from pyarrow import fs
 
 from benchmarks.slow_s3 import delayed
 from cluster import storage
@@ -73,9 +74,20 @@ def test_a_policy_confined_to_a_prefix_allows_a_run_and_nothing_beside_it(connec
     # As Ray Train does, in a worker, before it writes a checkpoint.
     pickle.loads(pickle.dumps(own.filesystem)).create_dir((own / "runs/checkpoints").path)
     (file := own / "runs/checkpoints/weights").write(b"weights")
-    assert (own.files(recursive=True), file.read()) == ([file], b"weights")
+    assert ((own / "runs").files(recursive=True), file.read()) == ([file], b"weights")
     with pytest.raises(Refusal, match=r"team/other cannot be reached.*ACCESS_DENIED"):
         (own.parent / "other").check_writable()
+
+
+def test_a_tree_is_copied_in_under_that_policy_as_tune_does(connect, tmp_path):
+    for number in range(30):
+        (trial := tmp_path / f"trial-{number}").mkdir()
+        (trial / "error.txt").write_text("failed")
+    connect(confined_to("team/kallos"))
+    folder = Location.of(f"s3://{BUCKET}/team/kallos/tune")
+    filesystem = pickle.loads(pickle.dumps(folder.filesystem_for_trees))
+    fs.copy_files(str(tmp_path), folder.path, destination_filesystem=filesystem)
+    assert [file.read() for file in folder.files(recursive=True)] == [b"failed"] * 30
 
 
 def test_storage_that_may_only_be_read_is_refused_at_once(connect):

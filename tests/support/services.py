@@ -191,6 +191,8 @@ def confined_to(prefix):
 
     def allows(request):
         address = urlsplit(request.split(" ", 1)[1])
+        if address.query.startswith("delete"):
+            return True  # AWS judges each key of the body, which is not seen here.
         key = unquote(address.path).removeprefix(f"/{BUCKET}").lstrip("/")
         return (key or parse_qs(address.query).get("prefix", [""])[0]).startswith(f"{prefix}/")
 

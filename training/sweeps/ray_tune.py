@@ -65,7 +65,7 @@ def run_trials(
             run_config=tune.RunConfig(
                 name="tune",
                 storage_path=folder.path,
-                storage_filesystem=folder.filesystem,
+                storage_filesystem=folder.filesystem_for_trees,
                 # For a trial whose own node is lost. It goes on from its checkpoint.
                 failure_config=tune.FailureConfig(max_failures=sweep.recipe.train.retries),
                 verbose=0,
