@@ -56,7 +56,7 @@ def _jpeg(index: int) -> bytes:
     return file.getvalue()
 
 
-def _write_table(folder: Path, rows: int) -> Path:
+def write_table(folder: Path, rows: int) -> Path:
     folder.mkdir()
     for number in range(rows):
         (folder / f"{number}.jpg").write_bytes(_jpeg(number))
@@ -71,7 +71,7 @@ def ten_times_the_rows(materials: Materials) -> Iterator[Figure]:
     measured: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for rows in _SIZES:
         images, data = materials.scratch / f"rows-{rows}", materials.scratch / f"set-{rows}"
-        table, name = _write_table(images, rows), f"nima-{rows}"
+        table, name = write_table(images, rows), f"nima-{rows}"
         measured["ingest"].append(_run("ingest", table, "--images", images, "--out", data))
         options = [part for setting in tiny for part in ("--set", setting)]
         for recipe in ("quick", "nima"):

@@ -62,6 +62,18 @@ class Location:
         return fs.LocalFileSystem() if self.is_local else _patient(self._bucket)
 
     @property
+    def filesystem_for_trees(self) -> fs.FileSystem:
+        """For copying in a folder that holds folders. pyarrow makes those from C++, where it would
+        pass over `_PatientS3.create_dir`, so here each call goes through Python."""
+        if self.is_local:
+            return self.filesystem
+        from fsspec.implementations.arrow import ArrowFSWrapper
+
+        # The copy takes all of pyarrow's threads, and would wait for ever for one to write with.
+        s3 = _patient(self._bucket, background_writes=False)
+        return fs.PyFileSystem(fs.FSSpecHandler(ArrowFSWrapper(s3, skip_instance_cache=True)))
+
+    @property
     def _bucket(self) -> str:
         return self.path.partition("/")[0]
 
@@ -142,21 +154,31 @@ class Location:
 
     def check_reachable(self) -> None:
         """A wrong address or key is not an outage, so this does not wait for it to pass."""
-        try:
-            if not self.is_local:
-                _impatient(self._bucket).get_file_info(self.path)
-        except OSError as error:
-            raise Refusal(f"{self} cannot be reached: {error}") from error
+        self._check_answers_for(self)
 
     def check_writable(self) -> None:
         """Find a missing bucket or a wrong key now, not after hours of work."""
-        self.check_reachable()
         probe = self / f".probe-{uuid.uuid4().hex}"
+        # A policy for `folder/*` does not cover the folder's own name.
+        self._check_answers_for(probe)
         try:
             probe.write(b"probe")
             probe.filesystem.delete_file(probe.path)
         except OSError as error:
             raise Refusal(f"{self} cannot be written to: {error}") from error
+
+    def _check_answers_for(self, location: "Location") -> None:
+        try:
+            if not self.is_local:
+                _impatient(self._bucket).get_file_info(location.path)
+        except OSError as error:
+            raise Refusal(f"{self} cannot be reached: {error}") from error
+
+
+def is_forbidden(error: OSError) -> bool:
+    """Whether one file may not be read, where others may. pyarrow tells only in its message."""
+    codes = ("ACCESS_DENIED", "INVALID_OBJECT_STATE", "InvalidObjectState")
+    return isinstance(error, PermissionError) or any(code in str(error) for code in codes)
 
 
 def _stamp(info: fs.FileInfo) -> str:
@@ -169,9 +191,10 @@ def _impatient(bucket: str) -> fs.FileSystem:
 
 
 @functools.cache
-def _patient(bucket: str) -> fs.FileSystem:
+def _patient(bucket: str, **changed: Any) -> fs.FileSystem:
     _, (options,) = _impatient(bucket).__reduce__()
-    return _PatientS3(**options)
+    # A small file is then written by one request, and not by three.
+    return _PatientS3(**options | {"allow_delayed_open": True} | changed)
 
 
 class _PatientS3(fs.S3FileSystem):
@@ -179,6 +202,10 @@ class _PatientS3(fs.S3FileSystem):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options, retry_strategy=fs.AwsDefaultS3RetryStrategy(S3_RETRIES))
+
+    def create_dir(self, path: str, *, recursive: bool = True) -> None:
+        """S3 needs no folders. Ray Train and Tune make them, and pyarrow's way touches the bucket
+        and each parent, which a policy confined to a prefix forbids."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         _, (options,) = super().__reduce__()
