@@ -1,6 +1,7 @@
 """Commands that list what there is, and look after the registry."""
 
 import datetime
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -80,7 +81,7 @@ def delete(
     """Remove versions from the registry and from storage."""
     from pipelines.jobs.delete import plan_deletion
 
-    _remove(plan_deletion(model, force), yes)
+    _remove(lambda: plan_deletion(model, force), yes)
 
 
 def clean(
@@ -92,7 +93,7 @@ def clean(
     """Free the storage that no champion, unfinished run or running job needs."""
     from pipelines.jobs.clean import plan_cleaning
 
-    _remove(plan_cleaning(everything), yes)
+    _remove(lambda: plan_cleaning(everything), yes)
 
 
 def ui(port: o.Port = 5000) -> None:
@@ -120,8 +121,8 @@ def _describe_version(listed: "Listed") -> list[str]:
     ]
 
 
-def _remove(removals: "list[Removal]", without_asking: bool) -> None:
-    if not removals:
+def _remove(plan: "Callable[[], list[Removal]]", without_asking: bool) -> None:
+    if not (removals := plan()):
         results.print("There is nothing to remove.")
         return
     print_table(("To remove", "Size"), ((one.what, filesize.decimal(one.size)) for one in removals))
@@ -130,6 +131,12 @@ def _remove(removals: "list[Removal]", without_asking: bool) -> None:
         agreed = without_asking or Confirm.ask(f"Free {total}?", console=messages, default=False)
     except EOFError:
         raise Refusal("Nothing was removed, because nobody could be asked. Add --yes.") from None
-    for removal in removals if agreed else ():
+    if not agreed:
+        results.print("Nothing was removed.")
+        return
+    # The answer may have taken long, and a job may have started or ended meanwhile.
+    if not without_asking and [one[:2] for one in plan()] != [one[:2] for one in removals]:
+        raise Refusal("Nothing was removed, because storage changed meanwhile. Try again.")
+    for removal in removals:
         removal.remove()
-    results.print(f"Freed {total}." if agreed else "Nothing was removed.")
+    results.print(f"Freed {total}.")

@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pyarrow import fs
 
@@ -13,8 +13,7 @@ from kallos.errors import Refusal
 from training.record import RUNS
 
 
-@dataclass(frozen=True)
-class Removal:
+class Removal(NamedTuple):
     """Something that could go. Nothing happens until `remove` is called."""
 
     what: str
