@@ -13,6 +13,7 @@ from pipelines.ingest.listing import IngestOptions
 _MOST_RATERS_PRINTED = 10
 
 
+@o.takes_gpus
 @o.takes_ingest_options
 def evaluate(
     options: IngestOptions,
