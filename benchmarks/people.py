@@ -85,7 +85,10 @@ def choices(table: Path, reference: Path) -> None:
     study = Study(table)
     theirs = {row["image"]: float(row["score"]) for row in _read(reference)}
     for seed in range(_REPEATS):
-        ours, crowd, personal, given = {}, [], [], []
+        ours: dict[str, float] = {}
+        crowd: list[bool] = []
+        personal: list[bool] = []
+        given = []
         for unseen in study.folds(seed):
             held = [sum(row[f"image_{side}"] in unseen for side in "ab") for row in study.rows]
             seen = [row for row, n in zip(study.rows, held, strict=True) if n == 0]

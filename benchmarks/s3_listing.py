@@ -9,8 +9,8 @@ import boto3
 
 from benchmarks.slow_s3 import delayed
 from benchmarks.timing import seconds
-from cluster.data.image_files import list_inputs
 from cluster.storage import Location
+from pipelines.jobs.inputs import list_inputs
 
 _IMAGES, _DELAY, _TARGET_SECONDS = 5000, 0.03, 15
 

@@ -16,7 +16,7 @@ from fastapi_offline import FastAPIOffline
 from starlette.requests import ClientDisconnect
 
 from kallos.errors import Refusal, TooLarge, or_raise
-from kallos.tasks.predictions import Caption, Prediction
+from kallos.tasks.predictions import Caption, Prediction, check_rater
 from kallos.visuals import overlays
 from serving import schemas
 from serving.access import check_access
@@ -94,11 +94,12 @@ class Api:
                 raise HTTPException(503, f"the device of {name} has failed") from error
         return {"status": "ok"}
 
-    async def score(self, name: str, request: Request) -> Prediction:
-        """Score one image, with any number of comments."""
+    async def score(self, name: str, request: Request, rater: str | None = None) -> Prediction:
+        """Score one image, with any number of comments, for the crowd or for one rater."""
         async with self._admitted(name, "score", request) as (model, release, upload):
+            check_rater(release.description, rater)
             row = await self._decode(release.preprocessing.request, upload.image, upload.comments)
-            reply = await model.ask("score", release.source, row)
+            reply = await model.ask("score", release.source, row | {"rater": rater or ""})
         self.observer.scored(reply)
         return reply
 

@@ -1,18 +1,17 @@
 """Finding the images in a folder, and reading one."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from cluster.console import say
 from cluster.storage import Location, is_forbidden
 from kallos.data import images
+from kallos.data.image_checks import RAW_FILE
+from kallos.data.image_endings import IMAGE_ENDINGS, OTHER_PICTURE_ENDINGS, RAW_ENDINGS
 from kallos.errors import Refusal
 
-# A file so named that is no image gets an error, where a sidecar file is passed over.
-_IMAGE_ENDINGS = ".jpg .jpeg .mpo .png .webp .heic .heif .avif .tif .tiff .bmp .gif".split()  # noqa: SIM905
-# These start like a TIFF, and would be read as the thumbnail inside.
-_CAMERA_RAW_ENDINGS = (".arw", ".cr2", ".dng", ".nef", ".nrw", ".pef", ".srw")
 # What photo editors and data sets keep beside each image. On S3, opening them all takes minutes.
 _SIDECAR_ENDINGS = ".aae .caption .cls .csv .dop .json .on1 .pp3 .txt .xml .xmp .yaml".split()  # noqa: SIM905
 # As many as pyarrow keeps connections to S3.
@@ -21,36 +20,7 @@ _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")
 
 
 def find_images(folder: Location) -> list[Location]:
-    return _images_among(folder.files(recursive=True), folder)
-
-
-@dataclass(frozen=True, slots=True)
-class Input:
-    # As the user wrote it, with the path within a folder added.
-    name: str
-    file: Location
-    # Changes when the file does.
-    stamp: str
-
-
-def list_inputs(paths: Sequence[str]) -> list[Input]:
-    """The files named, and the images in the folders named."""
-    inputs = []
-    for path in paths:
-        location = Location.of(path)
-        location.check_reachable()
-        if not location.is_folder():
-            inputs.append(Input(path, location, location.stamp()))
-            continue
-        stamps = location.stamps(recursive=True)
-        found = [
-            Input(f"{path.rstrip('/')}/{relative_name(file, location)}", file, stamps[file])
-            for file in _images_among(stamps, location)
-        ]
-        if not found:
-            raise Refusal(f"There are no images in {path}.")
-        inputs += found
-    return inputs
+    return images_among(folder.files(recursive=True), folder)
 
 
 def relative_name(file: Location, folder: Location) -> str:
@@ -63,6 +33,8 @@ def read_image(file: Location) -> bytes:
         info = file.info()
         if not info.is_file:
             raise Refusal("the image file is missing")
+        if file.uri.lower().endswith(RAW_ENDINGS):
+            raise Refusal(RAW_FILE)
         images.check_file_size(info.size)
         return file.read()
     except (OSError, ValueError) as error:
@@ -72,20 +44,28 @@ def read_image(file: Location) -> bytes:
         raise Refusal(f"the image file cannot be read: {error}") from error
 
 
-def _images_among(files: Iterable[Location], folder: Location) -> list[Location]:
+def images_among(files: Iterable[Location], folder: Location) -> list[Location]:
     """In order. A file is opened only if its name does not tell."""
-    found, unknown = [], []
+    found, unknown, passed_over = [], [], Counter[str]()
     for file in files:
         path = PurePosixPath(relative_name(file, folder))
         if any(part.startswith(".") or part in _SYSTEM_FOLDERS for part in path.parts):
             continue
-        if (ending := path.suffix.lower()) in _IMAGE_ENDINGS:
+        if (ending := path.suffix.lower()) in IMAGE_ENDINGS:
             found.append(file)
-        elif ending not in _CAMERA_RAW_ENDINGS and ending not in _SIDECAR_ENDINGS:
+        elif ending in RAW_ENDINGS or ending in OTHER_PICTURE_ENDINGS:
+            passed_over[ending] += 1
+        elif ending not in _SIDECAR_ENDINGS:
             unknown.append(file)
     with ThreadPoolExecutor(_FILES_OPENED_AT_ONCE) as pool:
         starts = zip(unknown, pool.map(_start_of, unknown), strict=True)
         found += [file for file, start in starts if start and images.has_image_signature(start)]
+    if passed_over:
+        kinds = ", ".join(f"{number} {ending}" for ending, number in passed_over.most_common())
+        say(
+            f"Passed over {passed_over.total()} raw or other picture files in {folder} ({kinds}). "
+            "To use them, export them as JPEG."
+        )
     return sorted(found)
 
 

@@ -3,13 +3,17 @@
 import functools
 import io
 import warnings
+from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, JpegImagePlugin, UnidentifiedImageError
 
+from kallos.data import image_checks
 from kallos.errors import Refusal, TooLarge
 
 MAX_PIXELS = 120_000_000
+# A JPEG that is not progressive can be decoded at half its width, in a quarter of the memory.
+MAX_JPEG_PIXELS = 260_000_000
 MAX_BYTES = 512 * 2**20
 # Pillow's JPEG reader also opens a phone's MPO.
 FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF")
@@ -32,16 +36,18 @@ def decode(data: bytes, at_least: int | None = None) -> Image.Image:
     if not data:
         raise Refusal("the file is empty")
     check_file_size(len(data))
-    _prepare_pillow()
     try:
-        image = Image.open(io.BytesIO(data), formats=FORMATS)
+        image = _checked(data)
         if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
+            half = min(image.size) // 2
+            at_least = min(at_least or half, half)
         if at_least:
             image.draft(None, (at_least, at_least))
         image.load()
         turn = _upright_turn(image)
         picture = _to_srgb(image)
+    except Refusal:
+        raise
     except Image.DecompressionBombError:
         raise TooLarge(f"the image has more than {MAX_PIXELS // 10**6} megapixels") from None
     except UnidentifiedImageError:
@@ -56,6 +62,19 @@ def square_pixels(data: bytes, size: int) -> np.ndarray:
     # A margin of two keeps a reduced JPEG decode close to the same picture in another format.
     picture = decode(data, at_least=2 * size)
     return np.asarray(picture.resize((size, size), Image.Resampling.BICUBIC))
+
+
+def embedded_xmp(file: IO[bytes]) -> bytes | None:
+    """None too for a damaged image, which is reported when it is decoded."""
+    try:
+        image = _open(file)
+        if image.format == "PNG" and "xmp" not in image.info:
+            # A PNG may keep it after the pixels.
+            image.load()
+    except Exception:  # Decoders raise nearly any type on damaged input.
+        return None
+    packet = image.info.get("xmp")
+    return packet.encode() if isinstance(packet, str) else packet
 
 
 def check_file_size(size: int) -> None:
@@ -78,6 +97,32 @@ def _prepare_pillow() -> None:
     Image.init()
     # MAX_PIXELS is the limit, and Pillow starts to warn below it.
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+def _open(file: IO[bytes]) -> Image.Image:
+    _prepare_pillow()
+    try:
+        return Image.open(file, formats=FORMATS)
+    except Image.DecompressionBombError as error:
+        # Pillow's own limit is below a phone's 200 megapixels. Its JPEG reader alone has none.
+        file.seek(0)
+        try:
+            return JpegImagePlugin.JpegImageFile(file)
+        except SyntaxError:
+            raise error from None
+
+
+def _checked(data: bytes) -> Image.Image:
+    """The image, not yet decoded, once it is known to fit in memory and to be whole."""
+    image = _open(io.BytesIO(data))
+    is_jpeg = isinstance(image, JpegImagePlugin.JpegImageFile)
+    most = MAX_JPEG_PIXELS if is_jpeg and not image.info.get("progressive") else MAX_PIXELS
+    if image.width * image.height > most:
+        raise TooLarge(f"the image has more than {most // 10**6} megapixels")
+    image_checks.check_is_its_picture(image, data)
+    if is_jpeg and (whole := image_checks.whole_jpeg(image, data)) is not data:
+        return _open(io.BytesIO(whole))
+    return image
 
 
 def _upright_turn(image: Image.Image) -> Image.Transpose | None:
@@ -106,10 +151,9 @@ def _to_srgb(image: Image.Image) -> Image.Image:
 def _to_eight_bits(image: Image.Image) -> Image.Image:
     """Deep greyscale: Pillow's own conversion clips at 255 instead of scaling."""
     values = np.asarray(image)
-    white = 1.0 if image.mode == "F" else 65535.0
-    if not (values.min() >= 0 and values.max() <= white):
-        raise ValueError(f"its samples lie outside 0 to {white:g}")
-    grey = Image.fromarray(np.rint(values * np.float32(255 / white)).astype(np.uint8))
+    black, white = image_checks.deep_grey_levels(image)
+    levels = (values - np.float32(black)) * np.float32(255 / (white - black))
+    grey = Image.fromarray(np.rint(levels).astype(np.uint8))
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(values != image.info["transparency"]))
     return grey

@@ -14,7 +14,7 @@ from pipelines.ingest.listing import IngestOptions
 @o.takes_ingest_options
 def ingest(
     options: IngestOptions,
-    source: Annotated[str, Argument(help="A ratings table, or a folder.")],
+    source: Annotated[str, Argument(help="A table, a folder, Parquet files or tars.")],
     out: Annotated[str, Option(help="Where the data set goes: a path or s3://.")],
     as_json: o.Json = False,
 ) -> None:

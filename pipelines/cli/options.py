@@ -12,10 +12,11 @@ from cluster.storage import Location
 from cluster.submitted_job import output_location
 from kallos.errors import Refusal
 from pipelines.ingest.listing import Format, IngestOptions
+from pipelines.ingest.words import parse_map
 
 Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
 Model = Annotated[str, Argument(help="NAME, NAME@alias, NAME/3 or a bundle folder.")]
-Data = Annotated[str, Option(help="A data set, or a table or folder to ingest first.")]
+Data = Annotated[str, Option(help="A data set, or any source to ingest first.")]
 Name = Annotated[str, Option(help="The model's name in the registry.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
@@ -29,7 +30,7 @@ Gpus = Annotated[
 Port = Annotated[int, Option(min=1, max=65535)]
 Exit = Annotated[bool, Option("--exit", help="Stop instead of staying up to serve.")]
 
-SourceFormat = Annotated[Format | None, Option("--format", help="By default, table or folder.")]
+SourceFormat = Annotated[Format | None, Option("--format", help="By default, told from the files.")]
 Images = Annotated[str | None, Option(help="The folder that the table's paths start from.")]
 Targets = Annotated[
     str | None, Option("--target", metavar="A,B,C", help="The rating columns, `votes` or `none`.")
@@ -43,6 +44,16 @@ Columns = Annotated[
 ]
 Encoding = Annotated[str | None, Option(help="The table's text encoding, if not UTF-8.")]
 SheetName = Annotated[str | None, Option("--sheet", help="The workbook's sheet.")]
+Raters = Annotated[
+    str | None, Option(metavar="ANN,BO", help="The columns that each hold one person's ratings.")
+]
+Map = Annotated[
+    str | None,
+    Option("--map", metavar="keep=1,reject=0", help="The rating, split or side for each label."),
+]
+RawRatings = Annotated[
+    bool, Option("--raw-ratings", help="Do not correct for harsh and lenient raters.")
+]
 
 
 def takes_gpus(command: Callable[..., None]) -> Callable[..., None]:
@@ -89,12 +100,28 @@ def _ingest_options(
     columns: Columns = None,
     encoding: Encoding = None,
     sheet: SheetName = None,
+    raters: Raters = None,
+    labels: Map = None,
+    raw_ratings: RawRatings = False,
 ) -> IngestOptions:
+    return IngestOptions(
+        format=source_format,
+        images=images,
+        target=tuple(target.split(",")) if target else (),
+        scale=scale,
+        columns=parse_columns(columns),
+        encoding=encoding,
+        sheet=sheet,
+        raters=tuple(raters.split(",")) if raters else (),
+        map=parse_map(labels) if labels else {},
+        raw_ratings=raw_ratings,
+    )
+
+
+def parse_columns(columns: list[str] | None) -> dict[str, str]:
     if malformed := [pair for pair in columns or () if "=" not in pair]:
         raise Refusal(f"--column takes ROLE=NAME, as in image=filename, not {malformed[0]!r}.")
-    renamed = dict(pair.split("=", 1) for pair in columns or ())
-    targets = tuple(target.split(",")) if target else ()
-    return IngestOptions(source_format, images, targets, scale, renamed, encoding, sheet)
+    return dict(pair.split("=", 1) for pair in columns or ())
 
 
 def output_file(path: str, option: str, *endings: str) -> Location:

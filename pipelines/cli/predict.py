@@ -8,8 +8,9 @@ from cluster.console import say
 from cluster.submitted_job import output_location
 from pipelines.cli import options as o
 from pipelines.cli.printing import print_lines
+from pipelines.ingest.listing import IngestOptions
 
-_PATHS_HELP = "Images, folders or s3:// prefixes."
+_PATHS_HELP = "Images, folders, tables, Parquet files, tars or data sets, on disk or S3."
 Comments = Annotated[list[str] | None, Option("--comment", help="A comment. Repeatable.")]
 
 
@@ -19,17 +20,25 @@ def score(
     paths: Annotated[list[str] | None, Argument(help=_PATHS_HELP)] = None,
     comments: Comments = None,
     out: Annotated[str | None, Option(help="A .csv, .parquet or .jsonl file. Resumes.")] = None,
+    rater: Annotated[str | None, Option(help="Score for this person, not for the crowd.")] = None,
     as_json: o.Json = False,
+    source_format: o.SourceFormat = None,
+    images: o.Images = None,
+    columns: o.Columns = None,
+    encoding: o.Encoding = None,
+    sheet: o.SheetName = None,
 ) -> None:
     """Score images."""
     from pipelines.jobs import score as job
     from pipelines.output.score_table import OUTPUT_ENDINGS
 
+    renamed = o.parse_columns(columns)
+    options = IngestOptions(source_format, images, columns=renamed, encoding=encoding, sheet=sheet)
     if out is None:
-        print_lines(job.score(model, paths or (), comments or ()), as_json)
+        print_lines(job.score(model, paths or (), comments or (), rater, options), as_json)
         return
     destination = o.output_file(out, "--out", *OUTPUT_ENDINGS)
-    lines = job.score_to_file(model, paths or (), comments or (), destination)
+    lines = job.score_to_file(model, paths or (), comments or (), destination, rater, options)
     say(f"The scores are in {destination}")
     print_lines(lines, as_json, quiet=True)
 

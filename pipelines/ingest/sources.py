@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from cluster.data.image_files import find_images, relative_name
+from cluster.data.image_files import images_among, relative_name
 from cluster.executor import in_threads
 from cluster.storage import Location
 from kallos.data.image_endings import IMAGE_ENDINGS
@@ -54,7 +54,7 @@ class LabelSource:
     def images(self) -> list[Location]:
         if self.is_file:
             raise Refusal(f"{self.location} is a file, not a folder of images.")
-        return find_images(self.location)
+        return images_among(self.files, self.location)
 
     def sheet(self) -> Sheet:
         if self.kind == "xmp":

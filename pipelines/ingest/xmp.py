@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 from cluster.data.image_files import relative_name
 from cluster.executor import in_threads
 from cluster.storage import Location
-from kallos.data.embedded_xmp import embedded_xmp
 from kallos.data.image_endings import RAW_ENDINGS
+from kallos.data.images import embedded_xmp
 from kallos.errors import Refusal
 from pipelines.ingest.sheet import Line, Sheet
 

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from cluster import environment, registry
 from cluster.console import say
+from cluster.data.containers import file_of
 from cluster.data.dataset import DataSet, is_data_set
 from cluster.executor import Executor
 from cluster.storage import Location
@@ -57,6 +58,10 @@ class IngestStep(Step):
     columns: dict[str, str] = Field(default_factory=dict)
     encoding: str | None = None
     sheet: str | None = None
+    raters: tuple[str, ...] = ()
+    # YAML reads a label such as `yes` or `0` as something other than text.
+    map: dict[str | bool | int, str | float] = Field(default_factory=dict)
+    raw_ratings: bool = False
 
     def check(self, context: Context) -> None:
         check_output(self.out, "out")
@@ -83,11 +88,12 @@ class IngestStep(Step):
 def _source_digest(listing: Listing) -> str:
     """Changes when a rating, a comment or an image file does, without reading any image."""
     stamps: dict[Location, str] = {}
-    for folder in {entry.image.parent for entry in listing.entries if entry.image}:
+    for folder in {file_of(entry.image).parent for entry in listing.entries if entry.image}:
         stamps |= folder.stamps()
-    digest = hashlib.sha256(repr((listing.target, listing.rejected)).encode())
+    whole = (listing.target, listing.rejected, listing.comparisons, listing.corrects_raters)
+    digest = hashlib.sha256(repr(whole).encode())
     for entry in listing.entries:
-        digest.update(repr((entry, entry.image and stamps.get(entry.image))).encode())
+        digest.update(repr((entry, entry.image and stamps.get(file_of(entry.image)))).encode())
     return digest.hexdigest()
 
 
@@ -127,7 +133,10 @@ class _LearningStep(Step):
 
     def identity(self, dataset: DataSet, parts: Parts) -> list[Any]:
         manifest = dataset.manifest
-        return [self.name, self.workers, manifest.fingerprint, manifest.target, revisions(parts)]
+        # The fingerprint does not say who gave which rating, and this file's name does.
+        raters = [manifest.files["raters"]] if "raters" in manifest.files else []
+        data = [manifest.fingerprint, manifest.target]
+        return [self.name, self.workers, *data, revisions(parts), *raters]
 
     def sized(self, name: str, context: Context) -> str:
         """Under --tiny, a recipe's or sweep's twin. A file's twin lies beside it."""
@@ -247,13 +256,15 @@ class ScoreStep(Step):
     model: str
     paths: list[str] = Field(min_length=1)
     out: str
+    rater: str | None = None
 
     def check(self, context: Context) -> None:
         check_output(self.out, "out")
         ScoreTable.open(Location.of(self.out))
 
     def run(self, context: Context) -> Result:
-        lines = score.score_to_file(self.model, self.paths, (), out := Location.of(self.out))
+        out = Location.of(self.out)
+        lines = score.score_to_file(self.model, self.paths, (), out, self.rater)
         if failed := sum("error" in line for line in lines):
             say(f"{failed} images failed, and have an error in {out}")
         return Result(value=out.uri, failed=failed)

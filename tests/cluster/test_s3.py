@@ -9,9 +9,10 @@ from pyarrow import fs
 
 from benchmarks.slow_s3 import delayed
 from cluster import storage
-from cluster.data.image_files import find_images, list_inputs, read_image
+from cluster.data.image_files import find_images, read_image
 from cluster.storage import Location
 from kallos.errors import Refusal
+from pipelines.jobs.inputs import list_inputs
 from tests.support.pictures import quarters, saved
 from tests.support.services import BUCKET, confined_to, s3_client, s3_server
 
@@ -62,7 +63,7 @@ def test_listing_opens_only_the_files_whose_names_do_not_tell(server, connect):
 def test_a_forbidden_object_costs_only_itself(server, connect):
     folder = folder_of(server, {"a.jpg": IMAGE, "secret": IMAGE, "secret.jpg": IMAGE})
     connect(lambda request: "/secret" not in request)
-    allowed, forbidden = (item.file for item in list_inputs([folder.uri]))
+    allowed, forbidden = (item.image for item in list_inputs([folder.uri]))
     assert read_image(allowed) == IMAGE
     with pytest.raises(Refusal, match=r"cannot be read.*ACCESS_DENIED"):
         read_image(forbidden)

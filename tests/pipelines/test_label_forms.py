@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cluster.data.containers import read_images
+from cluster.data.dataset import DataSet
 from cluster.storage import Location
 from kallos.errors import Refusal
 from pipelines.ingest import job
@@ -218,3 +219,18 @@ def test_any_damaged_container_gives_a_result_or_a_refusal(tmp_path, name, place
         entries = job.list_source(source, IngestOptions("xmp" if is_xmp else None)).entries
         read = list(read_images(entry.image for entry in entries))
         assert len(read) == len(entries) and all(isinstance(x, bytes | Refusal) for x in read)
+
+
+def test_the_command_line_and_a_pipeline_take_raters_and_a_map(cli, tmp_path, home):
+    text = 'image,Ann,Bo\np0.png,"Yes, keep",no\np1.png,no,no\n'
+    table = write_files(tmp_path, IMAGES | {"t.csv": text}) / "t.csv"
+    options = ("--raters", "ann,bo", "--map", "Yes, keep=1,no=0", "--raw-ratings")
+    assert cli("ingest", table, "--out", tmp_path / "a", *options).code == 0
+    (tmp_path / "steps.yaml").write_text(
+        f"steps:\n  data:\n    ingest: {{source: {table}, out: {tmp_path / 'b'}, "
+        "raters: [ann, bo], map: {'yes, keep': 1, 'no': 0}}\n"
+    )
+    assert (done := cli("pipeline", tmp_path / "steps.yaml")).code == 0, done.err
+    for name in "ab":
+        rows = rows_of(DataSet.open(Location.of(tmp_path / name)))
+        assert [rows[image]["target"] for image in ("p0.png", "p1.png")] == [[1, 1], [2, 0]]

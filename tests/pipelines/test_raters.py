@@ -80,6 +80,10 @@ def test_quick_scores_for_the_crowd_and_for_each_person(album, train, cli, tmp_p
     with pytest.raises(Refusal, match=r"no rater 'eve'\. Its raters are Dee <3, ann, bo, cy"):
         model.score(pictures[0], rater="eve")
 
+    (line,) = cli("score", "photos", tmp_path / "0.jpg", "--rater", "bo", "--json").lines
+    assert line == {"image": line["image"]} | model.score(tmp_path / "0.jpg", rater="bo")
+    assert "Its raters are" in cli("score", "photos", tmp_path, "--rater", "eve").err
+
     report = tmp_path / "report.html"
     summary = cli(
         "evaluate", "photos", "--data", table, "--split=all", "--report", report, "--json"
