@@ -1,9 +1,10 @@
 """Finding the header in a grid of cells: below a title, missing, or repeated further down."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 from kallos.errors import Refusal
-from pipelines.ingest.cells import as_name, as_text, is_blank, is_image_name, is_number
+from pipelines.ingest.cells import as_name, as_number, as_text, is_blank, is_image_name, is_number
 from pipelines.ingest.sheet import Line, Sheet, join
 
 LINES_ABOVE_HEADER = 50
@@ -17,11 +18,19 @@ def likeness(top: Sequence[Line], is_known: IsKnown) -> tuple[int, bool, int]:
     return known, any(map(_names_an_image, top)), width
 
 
+def is_a_list_of_images(top: Sequence[Line]) -> bool:
+    return all(
+        len(names) == 1 and is_image_name(*names) for names in filter(None, map(_names, top))
+    )
+
+
 def find_header(top: Sequence[Line], is_known: IsKnown) -> tuple[int, bool]:
     """The number of the table's first line, and whether that is a header."""
     top = [line for line in top if _names(line)]
     if not top:
         return 1, True
+    if is_a_list_of_images(top):
+        return top[0].number, False
     first_row = next((line for line in top if _is_row(line, top)), None)
     best = max(top, key=lambda line: _likeness(line, is_known))
     if not _likeness(best, is_known)[0]:
@@ -78,8 +87,8 @@ def _with_numbered_columns(lines: list[Line], delimiter: str | None) -> Sheet:
     width = max(at for at, cell in enumerate(first, 1) if not is_blank(cell))
     names = [f"column {number}" for number in range(1, width + 1)]
     sheet = _under(Line(0, names), lines, delimiter)
-    if width == 2 and is_image_name(first[0]) and is_number(first[1]):
-        sheet.header = ["image", "score"]
+    if width <= 2 and is_image_name(first[0]) and all(map(is_number, first[1:width])):
+        sheet.header = ["image", "score"][:width]
     sheet.notes.append(f"The table has no header. Its columns are: {', '.join(sheet.header)}.")
     return sheet
 
@@ -111,8 +120,13 @@ def _names_an_image(line: Line) -> bool:
 
 def _is_row(line: Line, top: Sequence[Line]) -> bool:
     filled = [cell for cell in line.cells if not is_blank(cell)]
-    if len(filled) > 1 and all(map(is_number, filled)):
-        return True
+    numbers = [number for number in map(as_number, filter(is_number, filled)) if number is not None]
+    # A header may number its bins, but holds no other numbers. A title may, above a header.
+    counts_up = len(numbers) > 1 and all(b - a == 1 for a, b in itertools.pairwise(numbers))
+    if len(filled) > 1 and numbers and (len(numbers) == len(filled) or not counts_up):
+        below = (other for other in top if other.number > line.number and len(_names(other)) > 1)
+        if all(any(map(is_number, other.cells)) or _names_an_image(other) for other in below):
+            return True
     # A survey's header names images too, but then no other line does.
     is_survey = sum(map(is_image_name, filled)) > 1 and sum(map(_names_an_image, top)) == 1
     return _names_an_image(line) and not is_survey

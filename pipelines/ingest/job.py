@@ -96,6 +96,10 @@ def list_source(source: Location, options: IngestOptions) -> Listing:
     labelled = LabelSource(source, options)
     if labelled.kind != "folder" and labelled.kind not in _PUBLIC:
         listing = list_sheet(labelled.sheet(), labelled.folder, labelled.options)
+        if labelled.kind == "imagefolder" and not labelled.is_file:
+            named = len(listing.entries) + len({rejection.item for rejection in listing.rejected})
+            if (unlisted := len(labelled.images()) - named) > 0:
+                listing.notes.append(f"Left out {unlisted} images that the metadata does not list")
     elif options.target or options.scale or options.columns or options.raters or options.map:
         raise Refusal(
             f"--target, --scale, --column, --raters and --map apply to a table, and {source} is "

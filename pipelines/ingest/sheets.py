@@ -127,6 +127,8 @@ def _top_lines(physical: list[str], delimiter: str) -> list[Line]:
 def _choose_delimiter(tops: dict[str, list[Line]], is_known: headers.IsKnown) -> str:
     """A rare one only where no usual one parts the first line, and it parts every line alike."""
     usual = max(_DELIMITERS, key=lambda mark: headers.likeness(tops[mark], is_known))
+    if headers.is_a_list_of_images(tops[usual]):
+        return usual
     if not headers.likeness(tops[usual], is_known)[0] and any(
         len(line.cells) == 1 for line in tops[usual][:1]
     ):

@@ -32,6 +32,8 @@ def read_stars(
             label = next(filter(None, map(_label, _packets(image, sidecars))), UNRATED)
         except Refusal as reason:
             return Line(number, [image, name, None], str(reason))
+        except PermissionError as error:
+            return Line(number, [image, name, None], f"its XMP cannot be read: {error}")
         return Line(number, [image, name, unrated if label == UNRATED else label])
 
     return Sheet(["image", "id", "score"], list(in_threads(line, enumerate(images, 1))))

@@ -173,8 +173,8 @@ def test_files_named_by_split_keep_it_and_a_class_is_read_by_its_name(ingest_fil
     assert not list(home.glob("**/unpacking/*"))
 
 
-def test_image_folders_under_splits_and_captions_alone(ingest_files):
-    files = {}
+def test_image_folders_under_splits_and_captions_alone(ingest_files, capfd):
+    files = {"stray.png": distinct(9)}
     for n, split in enumerate(["train", "test"]):
         files[f"{split}/a.png"] = distinct(n)
         files[f"{split}/metadata.csv"] = "file_name,text\na.png,a pier\n"
@@ -184,6 +184,7 @@ def test_image_folders_under_splits_and_captions_alone(ingest_files):
         "test/a.png": "test",
     }
     assert dataset.manifest.target is None
+    assert "Left out 1 images" in capfd.readouterr().err
 
 
 def test_a_tars_text_files_are_columns_and_a_cut_tar_is_refused(ingest_files):

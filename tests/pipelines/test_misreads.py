@@ -120,6 +120,14 @@ SAME_RATINGS = {
     "no header": (table("", "{image},{r}"), {}),
     "no header, decimal commas": (table("", "{image};{r},0"), {}),
     "no header, three columns": (table("", "{n},{image},{r}"), {"target": ("column 3",)}),
+    "no header, ids in words": (
+        table("", "images/{n},{r}"),
+        {"columns": {"image": "column 1"}, "target": ("column 2",)},
+    ),
+    "a title with a number": (
+        "Class,2024\n" + table("file,mos", "{image},{r}"),
+        {"target": ("mos",)},
+    ),
     "spaces": (table("", "{image}  {r}"), {}),
     "equals signs": (table("image=score", "{image}={r}"), {}),
     "ids": (table("image_num,score", "{n},{r}"), {"columns": {"image": "image_num"}}),
@@ -154,6 +162,10 @@ def test_every_row_is_read_with_its_own_rating(ingest_text, name):
 def test_a_second_header_in_another_order_swaps_nothing(ingest_text):
     text = "image,light,colour\nimages/0.png,1,2\nimage,colour,light\nimages/1.png,4,3\n"
     assert targets(ingest_text(text, target=("light", "colour"))) == [[1, 2], [3, 4]]
+
+
+def test_a_bare_list_of_images_keeps_its_first(ingest_text):
+    assert len(rows_of(ingest_text(table("", "{image}"), "list.txt", target=("none",)))) == 12
 
 
 def test_a_title_never_holds_rows(ingest_text):
