@@ -113,7 +113,7 @@ def taste(table: Path) -> None:
     """In each fit the raters keep different numbers of ratings, and in turn each keeps each."""
     study, rng = Study(table), np.random.default_rng(0)
     by_rater = _grouped(study.rows, "rater")
-    # By the ratings kept and the rater: their rating, the crowd's score and their own model's.
+    # By the ratings kept and the rater: SRCC and MAE, for the crowd's model and their own.
     found: dict[int | None, dict[str, list]] = defaultdict(lambda: defaultdict(list))
     for turn in range(len(_OWN_RATINGS)):
         kept = {who: _OWN_RATINGS[(turn + n) % len(_OWN_RATINGS)] for n, who in enumerate(by_rater)}
@@ -125,12 +125,15 @@ def taste(table: Path) -> None:
             task, _ = study.fit(study.ingest(rows))
             for who, own in by_rater.items():
                 rated = {row["image"]: float(row["score"]) for row in own if row["image"] in unseen}
-                scores = (study.scores(task, list(rated), name) for name in ("", who))
-                found[kept[who]][who] += zip(rated.values(), *scores, strict=True)
+                true = np.array(list(rated.values()))
+                both = [study.scores(task, list(rated), name) for name in ("", who)]
+                # Fold by fold, because each fold's model puts the person at its own level.
+                figures = [srcc(x, true) for x in both] + [np.abs(x - true).mean() for x in both]
+                found[kept[who]][who] += [figures] if np.isfinite(figures).all() else []
     for size, raters in found.items():
-        each = [np.array(said).T for said in raters.values()]
-        ranks = np.array([[srcc(true, x) for x in scores] for true, *scores in each])
-        errors = np.mean([[np.abs(true - x).mean() for x in scores] for true, *scores in each], 0)
+        # Someone who gave every image one rating has no SRCC.
+        means = np.array([np.mean(by_fold, axis=0) for by_fold in raters.values() if by_fold])
+        ranks, errors = means[:, :2], means[:, 2:].mean(axis=0)
         gain = ranks[:, 1] - ranks[:, 0]
         print(
             f"{size or 'All'} own ratings: SRCC {ranks[:, 0].mean():.3f} for the crowd's model and "
