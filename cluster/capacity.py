@@ -126,16 +126,18 @@ def _obtain(purpose: str, request_on: Callable[[Cluster], list[Resources]]) -> C
 @contextlib.contextmanager
 def _reserved(purpose: str, request: Sequence[Resources]) -> Iterator[PlacementGroup]:
     """A pending placement group is a demand that the autoscaler sees, and it ends with the job."""
-    amounts = ((planning.amount(request, name), name) for name in ("GPU", "CPU"))
-    needs = " and ".join(f"{amount} {name}(s)" for amount, name in amounts if amount)
+    amounts = {name: planning.amount(request, name) for name in ("GPU", "CPU")}
+    needs = " and ".join(f"{amount} {name}(s)" for name, amount in amounts.items() if amount)
+    lacks_nodes = any(amount > present(name) for name, amount in amounts.items())
     group = ray.util.placement_group([dict(bundle) for bundle in request])
     try:
-        started = last_hope = remind_at = time.monotonic()
+        started = last_hope = reminded = time.monotonic()
+        if lacks_nodes or not group.wait(_POLL_SECONDS):
+            say(f"{purpose} is waiting for {needs}")
         while not group.wait(_POLL_SECONDS):
-            if (now := time.monotonic()) >= remind_at:
-                so_far = f" ({now - started:.0f} s so far)" if remind_at > started else ""
-                say(f"{purpose} is waiting for {needs}{so_far}")
-                remind_at = now + _SECONDS_BETWEEN_REMINDERS
+            if (now := time.monotonic()) - reminded > _SECONDS_BETWEEN_REMINDERS:
+                say(f"{purpose} has waited {now - started:.0f} s for {needs}")
+                reminded = now
             if not ray_internals.autoscaler_has_given_up_on(request) or _is_busy():
                 last_hope = now
             elif now - last_hope > _SECONDS_TO_BELIEVE_A_LIMIT:
