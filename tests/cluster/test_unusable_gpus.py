@@ -8,7 +8,7 @@ from kallos.compute.devices import default_device
 from tests.support import unusable_gpus
 from tests.support.commands import Background
 
-# A process of its own, because Ray remembers which kind of GPU a machine has.
+# A process of its own, so that no later test's Ray inherits the mocked machine.
 _DEMOS_FIRST_MODEL = """
 import pathlib, sys
 from cluster import environment
@@ -18,11 +18,11 @@ from cluster import capacity, ray_internals
 from pipelines.jobs import demo
 from tests.support import unusable_gpus
 
-machine, folder, table = sys.argv[1:]
+machine, folder = sys.argv[1:]
 print(getattr(unusable_gpus, machine)(pytest.MonkeyPatch(), pathlib.Path(folder)))
 assert ray_internals.machine_gpus() == 1
 with demo.ray_session():
-    demo._learn("quick-tiny", demo.Source(table), "demo-photos")
+    demo._learn("quick-tiny", demo._data_set("photos")[1], "demo-photos")
     assert capacity.plan_workers(1, "The second model").gpus == 0
 """
 
@@ -54,8 +54,8 @@ def test_gpus_that_are_not_there_are_refused_and_the_option_overrides_the_variab
 
 @pytest.mark.ray
 @pytest.mark.parametrize("machine", ["apple_silicon", "old_driver"])
-def test_the_demos_first_model_trains(home, small_table, tmp_path, machine):
-    command = (sys.executable, "-c", _DEMOS_FIRST_MODEL, machine, tmp_path, small_table)
+def test_the_demos_first_model_trains(home, tmp_path, machine):
+    command = (sys.executable, "-c", _DEMOS_FIRST_MODEL, machine, tmp_path)
     with Background(*command) as demo:
         outcome = demo.finish()
     assert outcome.code == 0, outcome.err

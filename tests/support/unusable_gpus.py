@@ -4,6 +4,7 @@ import os
 import platform
 
 import torch
+from ray._private import accelerators
 
 
 def apple_silicon(patch, folder):
@@ -12,6 +13,9 @@ def apple_silicon(patch, folder):
     patch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
     patch.setattr(platform, "system", lambda: "Darwin")
     patch.setattr(platform, "machine", lambda: "arm64")
+    # Ray remembers which kind of GPU it found when it was imported.
+    kinds = accelerators.get_accelerator_manager_for_resource
+    patch.delattr(kinds, "_resource_name_to_accelerator_manager", raising=False)
     return "it is Apple's"
 
 
@@ -33,7 +37,6 @@ def old_card(patch, folder):
 
 
 def _one_nvidia_card(patch):
-    from ray._private.accelerators import NvidiaGPUAcceleratorManager as Cards
-
-    patch.setattr(Cards, "get_current_node_num_accelerators", staticmethod(lambda: 1))
+    cards = accelerators.NvidiaGPUAcceleratorManager
+    patch.setattr(cards, "get_current_node_num_accelerators", staticmethod(lambda: 1))
     patch.setattr(torch.cuda, "device_count", lambda: 1)
