@@ -3,11 +3,14 @@
 import os
 import platform
 
+import huggingface_hub
 import torch
 from ray._private import accelerators
 
 
 def apple_silicon(patch, folder):
+    # Made later, the hub's client would look for certificates in macOS's own libraries.
+    huggingface_hub.get_session()
     (profiler := folder / "system_profiler").write_text("#!/bin/sh\necho Metal Support: Metal 3\n")
     profiler.chmod(0o755)
     patch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
