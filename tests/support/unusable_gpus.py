@@ -3,15 +3,22 @@
 import os
 import platform
 
+import huggingface_hub
 import torch
+from ray._private import accelerators
 
 
 def apple_silicon(patch, folder):
+    # Made later, the hub's client would look for certificates in macOS's own libraries.
+    huggingface_hub.get_session()
     (profiler := folder / "system_profiler").write_text("#!/bin/sh\necho Metal Support: Metal 3\n")
     profiler.chmod(0o755)
     patch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
     patch.setattr(platform, "system", lambda: "Darwin")
     patch.setattr(platform, "machine", lambda: "arm64")
+    # Ray remembers which kind of GPU it found when it was imported.
+    kinds = accelerators.get_accelerator_manager_for_resource
+    patch.delattr(kinds, "_resource_name_to_accelerator_manager", raising=False)
     return "it is Apple's"
 
 
@@ -33,7 +40,6 @@ def old_card(patch, folder):
 
 
 def _one_nvidia_card(patch):
-    from ray._private.accelerators import NvidiaGPUAcceleratorManager as Cards
-
-    patch.setattr(Cards, "get_current_node_num_accelerators", staticmethod(lambda: 1))
+    cards = accelerators.NvidiaGPUAcceleratorManager
+    patch.setattr(cards, "get_current_node_num_accelerators", staticmethod(lambda: 1))
     patch.setattr(torch.cuda, "device_count", lambda: 1)
