@@ -29,7 +29,7 @@ _REFERENCE = re.compile(rf"(?P<name>{_NAME})(?:@(?P<alias>[\w-]+)|/(?P<version>\
 _MODEL_FOLDER = "model"
 _BUNDLE_IN_MODEL = "artifacts/bundle"
 _MODEL_LIBRARIES = ("torch", "timm", "transformers", "onnx", "onnxruntime")
-_LIBRARIES = (*_MODEL_LIBRARIES, "safetensors", "pillow", "pi-heif", "pydantic")
+_LIBRARIES = (*_MODEL_LIBRARIES, "safetensors", "pillow", "pillow-heif", "pydantic")
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
 """Fetching pretrained parts, and describing them so that a bundle can rebuild them offline."""
 
 import contextlib
+import functools
 import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from kallos.errors import Refusal
+from kallos.tasks.context import Part
 
 TIMM = "timm/"
 
@@ -32,6 +34,26 @@ def current_revision(name: str) -> str | None:
             # timm fetches only the weights, so no other file is sure to be cached.
             repository, file = timm_repository(name), "model.safetensors"
         return Path(hf_hub_download(repository, file)).parent.name if repository else None
+
+
+def options_for(part: Part) -> dict[str, Any]:
+    """For `from_pretrained`. Without a network, it would retry each optional file for 23 s."""
+    return {"revision": part.hub_revision, "local_files_only": part.kind != "hub" or is_offline()}
+
+
+@functools.cache
+def is_offline() -> bool:
+    import requests
+    from huggingface_hub import constants
+
+    try:
+        if not constants.HF_HUB_OFFLINE:
+            requests.head(constants.ENDPOINT, timeout=10)
+    except requests.exceptions.SSLError:
+        return False  # It answers. The hub's client has its own settings for certificates.
+    except requests.RequestException:
+        return True
+    return constants.HF_HUB_OFFLINE
 
 
 def timm_repository(name: str) -> str:

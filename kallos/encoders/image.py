@@ -167,15 +167,15 @@ class _TransformersEncoder(ImageEncoder):
     def __init__(self, context: BuildContext, part: Part, size: int, pretrained: bool) -> None:
         from transformers import AutoConfig, AutoModel
 
-        name, revision = part.source, part.hub_revision
+        name, options = part.source, hub.options_for(part) if context.is_new else {}
         network, missing = None, []
         if context.is_new:
-            config = AutoConfig.from_pretrained(name, revision=revision)
+            config = AutoConfig.from_pretrained(name, **options)
             config = getattr(config, "vision_config", config)
             if pretrained:
                 network, report = AutoModel.from_pretrained(
                     name,
-                    revision=revision,
+                    **options,
                     config=config,
                     dtype=torch.float32,
                     output_loading_info=True,
@@ -186,7 +186,7 @@ class _TransformersEncoder(ImageEncoder):
         def describe() -> dict[str, Any]:
             from transformers import ImageProcessingMixin
 
-            processor, _ = ImageProcessingMixin.get_image_processor_dict(name, revision=revision)
+            processor, _ = ImageProcessingMixin.get_image_processor_dict(name, **options)
             return {
                 "config": hub.describe_config(config),
                 "mean": processor["image_mean"],

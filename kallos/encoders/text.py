@@ -90,7 +90,7 @@ class Bert(TextEncoder, Exportable):
             if context.is_new:
                 self.network, report = BertModel.from_pretrained(
                     part.source,
-                    revision=part.hub_revision,
+                    **hub.options_for(part),
                     add_pooling_layer=False,
                     dtype=torch.float32,
                     output_loading_info=True,
@@ -194,11 +194,11 @@ class Bert(TextEncoder, Exportable):
 def _describe_bert(part: Part) -> dict[str, Any]:
     from transformers import AutoConfig, AutoTokenizer
 
-    name, revision = part.source, part.hub_revision
-    config = AutoConfig.from_pretrained(name, revision=revision)
+    name, options = part.source, hub.options_for(part)
+    config = AutoConfig.from_pretrained(name, **options)
     if config.model_type != "bert":
         raise Refusal(f"model.text_encoder must be a BERT, and {name} is a {config.model_type}.")
-    tokenizer = AutoTokenizer.from_pretrained(name, revision=revision)
+    tokenizer = AutoTokenizer.from_pretrained(name, **options)
     special_tokens = {"cls": tokenizer.cls_token_id, "sep": tokenizer.sep_token_id}
     return {"config": hub.describe_config(config)} | special_tokens
 
@@ -206,7 +206,7 @@ def _describe_bert(part: Part) -> dict[str, Any]:
 def _describe_tokenizer(part: Part) -> dict[str, Any]:
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(part.source, revision=part.hub_revision)
+    tokenizer = AutoTokenizer.from_pretrained(part.source, **hub.options_for(part))
     rules = json.loads(tokenizer.backend_tokenizer.to_str())
     # Without added tokens, "[SEP]" in a comment is three pieces of text like any other.
     return rules | {"added_tokens": [], "truncation": None, "padding": None}

@@ -69,7 +69,10 @@ class Generator:
             precision = torch.float16 if device == "cuda" else torch.float32
             with hub.fetching(self.name):
                 self.pipeline = AutoPipelineForText2Image.from_pretrained(
-                    self.name, torch_dtype=precision, use_safetensors=True
+                    self.name,
+                    torch_dtype=precision,
+                    use_safetensors=True,
+                    local_files_only=hub.is_offline(),
                 )
         self.pipeline.to(device).set_progress_bar_config(disable=True)
         return self

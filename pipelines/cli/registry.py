@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from cluster import environment
 from cluster.console import messages, results, say
+from cluster.submitted_job import output_location
 from kallos.errors import Refusal
 from pipelines.cli import options as o
 from pipelines.cli.printing import print_json, print_table, stay_up
@@ -69,6 +70,7 @@ def export(model: o.Model, folder: Path) -> None:
     """Copy a model's bundle to a folder."""
     from pipelines.jobs import export as job
 
+    output_location(folder, "export")
     job.export(model, folder)
     say(f"The bundle is in {folder}")
 

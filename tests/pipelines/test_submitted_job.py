@@ -22,6 +22,7 @@ def submitted(home, tmp_path, monkeypatch):
         "expand --count 8 --out paintings",
         "score photos a.png --out scores.csv",
         "caption photos a.png --attention maps",
+        "export photos bundle",
         "explain photos a.png --out heat.png",
         "evaluate photos --data set --report report.html",
     ],
