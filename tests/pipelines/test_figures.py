@@ -45,7 +45,7 @@ def test_data_on_another_scale_gets_only_its_ranking_measured(album, train, cli)
 
 def test_the_accuracy_baseline_is_the_majority_answer(album, train, cli):
     # The mean of these lies above their median, so the average rating would call every row good.
-    skewed = lambda table: np.where(table["score"] > 6.5, 9, 2)  # noqa: E731
+    skewed = lambda table: np.where(table["score"] > 6.5, 8 + table.index % 2, 2)  # noqa: E731
     train(table := album(150, score=skewed, split=["train"] * 100 + ["test"] * 50))
     summary = cli("evaluate", "photos", "--data", table, "--json").json
     low = np.mean([row["score"] == "2" for row in read_csv(table)[100:]])

@@ -51,7 +51,9 @@ def test_editing_a_table_stores_and_decodes_no_image_again(
 
 def test_a_data_set_keeps_each_raters_rating_and_each_choice(album, tmp_path):
     album(2).write_text("image,rater,score\n0.jpg,ann,1\n0.jpg,bo,4\n1.jpg,ann,2\n")
-    listing = job.list_source(Location.of(tmp_path / "ratings.csv"), IngestOptions())
+    listing = job.list_source(
+        Location.of(tmp_path / "ratings.csv"), IngestOptions(raw_ratings=True)
+    )
     listing.comparisons = [Comparison("1.jpg", "0.jpg", "bo", 0.5)]
     dataset = job.store(listing, Location.of(tmp_path / "set"), Executor())
     ids = dataset.table("rows")["id"].to_pylist()
