@@ -53,6 +53,7 @@ def test_a_lone_raters_level_is_their_own_and_a_large_panels_is_its_images(panel
     assert fair[is_second].mean() - fair[~is_second].mean() == pytest.approx(left, abs=0.15)
 
 
+@pytest.mark.slow
 def test_quick_scores_for_the_crowd_and_for_each_person(album, train, cli, tmp_path):
     table, rng = album(50), np.random.default_rng(0)
     tastes = {"ann": (2, 6), "bo": (1, 5), "cy": (3, 6), "Dee <3": (7, -6)}
