@@ -58,7 +58,7 @@ def verdict(summary: Evaluated) -> list[str]:
         sentences.append("The interval is wide, and only more rated images will narrow it.")
     if summary.ceiling is not None:
         sentences.append(
-            f"The raters disagree enough that no model could get much above {summary.ceiling:.2f}."
+            f"Given how the raters disagree, a perfect model would get about {summary.ceiling:.2f}."
         )
     cross_validated = summary.cross_validated
     leads = cross_validated and headline.source == CROSS_VALIDATION

@@ -71,7 +71,7 @@ def test_the_report_has_a_verdict_the_ceiling_and_each_rows_prediction(album, tr
     # The scores' variance is about 3.2, and that of the mean of three raters' noise 4 / 3.
     assert summary["ceiling"] == pytest.approx((3.2 / (3.2 + 4 / 3)) ** 0.5, abs=0.07)
     page = report.read_text()
-    for words in ("ranking follows", "no model could get much above", "top tenth", "more ratings"):
+    for words in ("ranking follows", "a perfect model would get", "top tenth", "more ratings"):
         assert words in page
     assert base64.b64decode(re.search('data:text/csv;base64,([^"]*)', page)[1]) == out.read_bytes()
     predicted, rated = (
