@@ -5,7 +5,7 @@ import io
 import uuid
 from collections.abc import Iterator
 
-from cluster import environment
+from cluster import environment, leases
 from cluster.console import progress_bar
 from cluster.data.containers import Archive, Member, in_chunks, read_images
 from cluster.executor import Executor
@@ -30,6 +30,7 @@ def unpacked(listing: Listing, executor: Executor) -> Iterator[None]:
         yield
         return
     packed.sort(key=lambda pair: (repr(pair[1].container), pair[1].place))
+    leases.hold(UNPACKING)
     folder = environment.storage() / UNPACKING / uuid.uuid4().hex
     chunks = in_chunks((member for _, member in packed), lambda member: member, _IMAGES_A_TASK)
     jobs = [(folder, chunk) for chunk in chunks]

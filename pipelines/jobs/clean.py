@@ -10,6 +10,7 @@ from cluster.data.contents import Contents
 from cluster.data.dataset import SHARED_CONTENTS, STORED, DataSet, is_data_set
 from cluster.storage import Location
 from kallos import bundle
+from pipelines.ingest.unpacking import UNPACKING
 from pipelines.jobs.delete import Removal, run_folders, size_of
 from training.precompute import FEATURES
 from training.record import RUNS
@@ -37,11 +38,11 @@ def plan_cleaning(everything: bool) -> list[Removal]:
     found = [
         _of_folders("Checkpoints", checkpoints),
         _of_folders("Stored features", unused_features),
-        _of_folders(
-            "Journals of scoring", [] if "scores" in in_use else _folders(storage / "scores")
-        ),
         _of_folders("Downloaded copies of models", _downloads(in_use, aliased)),
     ]
+    for what, name in (("Journals of scoring", "scores"), ("Images of killed ingests", UNPACKING)):
+        if name not in in_use:
+            found.append(_of_folders(what, _folders(storage / name)))
     if STORED not in in_use:
         found.append(
             _data_sets({run.data.tags.get("data", "").rpartition("/")[2] for run in users})

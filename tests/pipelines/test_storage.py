@@ -151,6 +151,13 @@ def test_clean_frees_what_no_champion_or_unfinished_run_needs(album, train, cli,
     assert cli("evaluate", "photos", "--data", table).code == 0
 
 
+def test_clean_removes_the_images_that_a_killed_ingest_unpacked(cli, home):
+    (left := home / "storage" / "unpacking" / "killed").mkdir(parents=True)
+    (left / "images").write_bytes(b"0" * 1000)
+    assert "killed ingests" in cli("clean", "--yes").out
+    assert not left.exists()
+
+
 def test_what_another_process_is_using_stays_until_it_ends(album, train, cli, home):
     train(album(30))
     train(album(20, "fewer.csv"))
