@@ -51,6 +51,7 @@ def folder_of(server, files):
     return Location.of(f"s3://{BUCKET}/{prefix}")
 
 
+@pytest.mark.slow
 def test_listing_opens_only_the_files_whose_names_do_not_tell(server, connect):
     files = {"1.jpg": IMAGE, "bare": IMAGE, "notes": b"words", "empty": b""}
     files |= dict.fromkeys(("1.jpg.xmp", "1.XMP", "1.json", "1.txt", "1.nef"), b"beside")
