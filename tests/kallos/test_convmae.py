@@ -5,6 +5,7 @@ import torch
 from kallos import bundle
 from kallos.compute.optimisation import learning_rate
 from kallos.data.rows import take
+from kallos.data.seen import are_new
 from kallos.encoders.convmae import ConvMaeEncoder
 from kallos.errors import Refusal
 from kallos.models.convmae.decoder import to_patches, to_pixels
@@ -69,7 +70,9 @@ def test_it_needs_no_ratings_and_no_val_split_and_its_rows_stay_testable(zoo, tm
     dataset = ingest(table, tmp_path / "set", target=("none",))
     local = Local.of("convmae-tiny", dataset, {"train.epochs": 1})
     assert np.isfinite(local.run(tmp_path / "checkpoint")[-1].metrics["train"]["loss"])
-    assert (len(local.prepared.seen.pixels_only), local.prepared.seen.rated) == (10, set())
+    rows, seen = dataset.table("rows").to_pylist(), local.prepared.seen
+    assert are_new(seen.pixels_only, rows).tolist() == [False] * 10
+    assert seen.rated == set()
     assert list(local.task.pictures(local.train_rows, None)) == ["reconstructions"]
 
 
