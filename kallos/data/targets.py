@@ -66,7 +66,9 @@ class Target(BaseModel):
         if self.kind != "votes":
             return {"scores": values}
         distribution = values / values.sum(axis=1, keepdims=True)
-        return {"scores": (distribution @ self.bins)[:, None], "distribution": distribution}
+        # Rounded, or floating-point error would put images with equal means in an order.
+        means = (distribution @ self.bins).round(10)
+        return {"scores": means[:, None], "distribution": distribution}
 
     def columns_in(self, source: "Target") -> list[int | None]:
         """For each of its attributes, the column of the source's `scores` that rates it, if any.

@@ -5,6 +5,7 @@ import pytest
 import torch
 from scipy import stats
 
+from kallos.data.targets import Target
 from kallos.evaluation import metrics
 from kallos.evaluation.bootstrap import bootstrap_intervals
 from kallos.evaluation.calibration import RatingSummary, conformal_margins
@@ -107,3 +108,10 @@ def test_the_top_tenth_counts_ties_fairly():
     assert metrics.top_tenth(np.zeros(20), true) == pytest.approx(0.1)
     # Five rows have people's best rating, and any two of them will do.
     assert metrics.top_tenth(-np.abs(true - 15.5), true.clip(max=15)) == 1
+
+
+def test_histograms_with_equal_means_are_tied():
+    counts = np.random.default_rng(0).multinomial(30, [0.1] * 10, 200)
+    bins = np.arange(1, 11)
+    means = Target(kind="votes", bins=tuple(bins.tolist())).columns(counts)["scores"]
+    assert len(np.unique(means)) == len(np.unique(counts @ bins))

@@ -20,7 +20,7 @@ def listeners(command):
     found = set()
     for process in command.descendants():
         with contextlib.suppress(psutil.Error):
-            title = process.cmdline()[0]
+            title = " ".join(process.cmdline()[:1])
             sockets = process.net_connections()
             found |= {(s.laddr.ip, title) for s in sockets if s.status == psutil.CONN_LISTEN}
     return found

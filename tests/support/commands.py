@@ -44,6 +44,12 @@ def cli(capfd):
     return run
 
 
+def _heed_signals():
+    """A shell's background job ignores Ctrl-C, and nohup a hang-up. Children would inherit that."""
+    for ignored in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(ignored, signal.SIG_DFL)
+
+
 class Background:
     """A process in a group of its own, which the end of the block stops."""
 
@@ -56,8 +62,7 @@ class Background:
             stdout=self._files[0],
             stderr=self._files[1],
             process_group=0,
-            # A shell's background job ignores Ctrl-C, and its children would inherit that.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            preexec_fn=_heed_signals,
         )
 
     def __enter__(self):
