@@ -48,7 +48,7 @@ def _fill(
     """Returns why each row failed, by its picture."""
     missing = ((piece, cache.missing(piece.values("picture"))) for piece in pieces)
     lacking = [piece.take(np.flatnonzero(which)) for piece, which in missing if which.any()]
-    name, size, total = column.name, column.image_size, sum(map(len, lacking))
+    name, view, total = column.name, column.view, sum(map(len, lacking))
     if not total:
         say(f"Reusing the stored {name}")
         return {}
@@ -56,7 +56,7 @@ def _fill(
     folder, should_export = cache.folder, total >= _FEWEST_IMAGES_TO_EXPORT
 
     def read(piece: Piece) -> Iterator[dict[str, Row | Exception]]:
-        rest = iter(squares_of(piece, size).items())
+        rest = iter(squares_of(piece, view).items())
         while batch := dict(itertools.islice(rest, _IMAGES_A_WRITE)):
             yield batch
 

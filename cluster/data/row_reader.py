@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from cluster.data.feature_cache import FeatureCache
 from cluster.data.selection import Piece, Selection
 from cluster.executor import in_threads
-from kallos.data.images import square_pixels
 from kallos.data.preprocessing import Preprocessing
 from kallos.data.rows import Row, Rows, stack, unstack
 from kallos.data.targets import Target
+from kallos.data.views import View
 from kallos.errors import Refusal, attempt
 
 
@@ -63,9 +63,9 @@ class RowReader:
         return self.read(first.take(range(min(size, len(first)))))
 
 
-def squares_of(piece: Piece, size: int) -> dict[str, Row | Exception]:
+def squares_of(piece: Piece, view: View) -> dict[str, Row | Exception]:
     """By picture, each row's `pixels` alone, or why they cannot be decoded."""
     return {
-        picture: attempt(lambda data: {"pixels": square_pixels(data, size)}, image)
+        picture: attempt(lambda data: {"pixels": view.pixels(data)}, image)
         for picture, image in zip(piece.values("picture"), piece.values("image"), strict=True)
     }

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pydantic import BaseModel, ConfigDict
 
 from kallos.data.comments import Cleaning
-from kallos.data.images import square_pixels
 from kallos.data.rows import Row
+from kallos.data.views import View
 from kallos.errors import Refusal
 
 # Raise this when the same file would give other pixels: cached features are keyed by it.
@@ -18,16 +18,22 @@ class Preprocessing(BaseModel):
 
     # The side of each square of pixels that the model reads, by column.
     image_sizes: dict[str, int] = {}
+    # The columns that show only the picture's centre.
+    crops: tuple[str, ...] = ()
     # None for a model that reads no comments.
     cleaning: Cleaning | None = None
+
+    @property
+    def views(self) -> dict[str, View]:
+        return {name: View(size, name in self.crops) for name, size in self.image_sizes.items()}
 
     def row(self, image: bytes | None, comments: Sequence[str] = ()) -> Row:
         row: Row = {}
         if self.image_sizes:
             if image is None:
                 raise Refusal("this model needs an image")
-            squares = {size: square_pixels(image, size) for size in set(self.image_sizes.values())}
-            row |= {name: squares[size] for name, size in self.image_sizes.items()}
+            squares = {view: view.pixels(image) for view in set(self.views.values())}
+            row |= {name: squares[view] for name, view in self.views.items()}
         if self.cleaning:
             row["comments"] = "\n".join(self.cleaning.apply(comments))
         return row

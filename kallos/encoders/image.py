@@ -28,6 +28,8 @@ class Encoding(NamedTuple):
     pooled: Tensor
     # A late map or token sequence that the output follows from. Heat maps are drawn on it.
     inner: Tensor
+    # Every layer's map [B, C, H, W], or every stage's in a CNN. `forward` keeps the chosen few.
+    layers: Sequence[Tensor]
 
 
 class Normalise(nn.Module):
@@ -54,7 +56,10 @@ class ImageEncoder(Exportable):
         self.size = size
         self.normalise = Normalise(description["mean"], description["std"])
         with torch.no_grad():
-            probe = self.eval()(torch.zeros(1, size, size, 3))
+            probe = self.eval().encode(torch.zeros(1, size, size, 3))
+        self._layer_widths = [layer.shape[1] for layer in probe.layers]
+        # The layers that `forward` gives, counted from 0.
+        self.kept_layers: list[int] = []
         self.stage_widths = [stage.shape[1] for stage in probe.stages]
         self.width, self.grid_side = probe.grid.shape[1:3]
         self.pooled_width = probe.pooled.shape[1]
@@ -63,16 +68,23 @@ class ImageEncoder(Exportable):
     def encode(self, pixels: Tensor) -> Encoding:
         """From pixels [B, S, S, 3] on 0 to 255."""
 
+    def keep_layers(self, most: int) -> list[int]:
+        """Have `forward` give that many, evenly spaced up to the last. Returns their widths."""
+        depth = len(self._layer_widths)
+        self.kept_layers = sorted({math.ceil(depth * n / most) - 1 for n in range(1, most + 1)})
+        return [self._layer_widths[layer] for layer in self.kept_layers]
+
     def forward(self, pixels: Tensor) -> Encoding:
-        if pixels.is_floating_point():
-            # A heat map's noisy copies. The graph takes only uint8.
-            return self.encode(pixels)
-        *stages, grid, pooled, inner = self.run(pixels)
-        return Encoding(stages, grid, pooled, inner)
+        # The graph takes only uint8.
+        outputs = self.compute(pixels) if pixels.is_floating_point() else self.run(pixels)
+        stages = len(self.stage_widths)
+        grid, pooled, inner, *layers = outputs[stages:]
+        return Encoding(list(outputs[:stages]), grid, pooled, inner, layers)
 
     def compute(self, *inputs: Tensor) -> Sequence[Tensor]:
         encoding = self.encode(*inputs)
-        return [*encoding.stages, encoding.grid, encoding.pooled, encoding.inner]
+        layers = [encoding.layers[layer] for layer in self.kept_layers]
+        return [*encoding.stages, encoding.grid, encoding.pooled, encoding.inner, *layers]
 
     def example(self, rows: int) -> tuple[Tensor, ...]:
         return (torch.randint(256, (rows, self.size, self.size, 3), dtype=torch.uint8),)
@@ -114,8 +126,8 @@ class _OwnEncoder(ImageEncoder):
     def encode(self, pixels: Tensor) -> Encoding:
         tokens, stages = self.network(self.normalise(pixels))
         grid = as_map(tokens)
-        maps = [stage.permute(0, 3, 1, 2) for stage in stages]
-        return Encoding([*maps, grid], grid, grid.mean(dim=(2, 3)), grid)
+        maps = [*(stage.permute(0, 3, 1, 2) for stage in stages), grid]
+        return Encoding(maps, grid, grid.mean(dim=(2, 3)), grid, maps)
 
 
 class _TimmEncoder(ImageEncoder):
@@ -141,7 +153,7 @@ class _TimmEncoder(ImageEncoder):
         maps = self.network(self.normalise(pixels))
         if getattr(self.network, "output_fmt", None) == "NHWC":
             maps = [channels_last.permute(0, 3, 1, 2) for channels_last in maps]
-        return Encoding(maps, maps[-1], maps[-1].mean(dim=(2, 3)), maps[-1])
+        return Encoding(maps, maps[-1], maps[-1].mean(dim=(2, 3)), maps[-1], maps)
 
 
 def _describe_timm(name: str, size: int, stride: int | None) -> dict[str, Any]:
@@ -208,11 +220,13 @@ class _TransformersEncoder(ImageEncoder):
         layers = sorted({math.ceil(depth * quarter / 4) for quarter in (1, 2, 3, 4)})
         grid = as_map(output.last_hidden_state)
         pooled = getattr(output, "pooler_output", None) if self.description["has_pooler"] else None
+        maps = list(map(as_map, output.hidden_states[1:]))
         return Encoding(
-            [as_map(output.hidden_states[layer]) for layer in layers],
+            [maps[layer - 1] for layer in layers],
             grid,
             grid.mean(dim=(2, 3)) if pooled is None else pooled.flatten(1),
             output.hidden_states[layers[max(len(layers) - 2, 0)]],
+            maps,
         )
 
 

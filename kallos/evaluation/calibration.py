@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import BaseModel
@@ -11,6 +12,10 @@ from kallos.data.rows import Rows
 COVERAGE = 0.9
 FEWEST_ROWS_TO_CALIBRATE = 20
 _MOST_QUANTILES = 1001
+# How much of the scale, at each end, scores bend in.
+_EASED_SHARE = 0.05
+# A NumPy array or a torch tensor.
+Values = TypeVar("Values", bound=Any)
 
 
 class RatingSummary(BaseModel):
@@ -56,10 +61,26 @@ class RatingSummary(BaseModel):
     def seen_range(self) -> tuple[float, float]:
         return min(q[0] for q in self.quantiles), max(q[-1] for q in self.quantiles)
 
-    def percentile(self, column: int, score: float) -> float:
-        """The share of training ratings below the score, with ties counted as half."""
-        quantiles = np.array(self.quantiles[column])
-        return float(50 * (np.mean(quantiles < score) + np.mean(quantiles <= score)))
+    def percentile(self, column: int, score: float, interpolate: bool) -> float:
+        """The share of training ratings below the score, with ties counted as half.
+
+        Interpolated, it rises between two ratings, so that whole stars put no scores level.
+        """
+        ratings, counts = np.unique(self.quantiles[column], return_counts=True)
+        if not interpolate:
+            return float(
+                50 * (counts @ (ratings < score) + counts @ (ratings <= score)) / counts.sum()
+            )
+        shares = 100 * (counts.cumsum() - counts / 2) / counts.sum()
+        return float(np.interp(score, ratings, shares, left=0, right=100))
+
+
+def eased_into(scale: tuple[float, float], scores: Values) -> Values:
+    """Near either end of the scale, scores bend towards it and never reach it, so none tie."""
+    margin = _EASED_SHARE * (scale[1] - scale[0])
+    inside = scores.clip(scale[0] + margin, scale[1] - margin)
+    excess = scores - inside
+    return inside + margin * excess / (margin + abs(excess))
 
 
 def with_overall(scores: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from kallos import bundle
 from kallos.data.comments import CleaningSettings, fit_cleaning
 from kallos.data.preprocessing import Preprocessing
 from kallos.data.rows import Rows, count, stable_fractions, take
+from kallos.data.views import View
 from kallos.encoders.image import ImageEncoder, image_encoder
 from kallos.encoders.text import TextEncoder, text_parts
 from kallos.evaluation.calibration import conformal_margins
@@ -58,7 +59,7 @@ class FusionSettings(ImageModelSettings):
 
 class _FrozenCells(Precomputed):
     def __init__(self, encoder: ImageEncoder, cells: tuple[int, int]) -> None:
-        super().__init__("cells", encoder, encoder.size, (encoder.description, cells))
+        super().__init__("cells", encoder, View(encoder.size), (encoder.description, cells))
         self.cells = cells
 
     def compute(self, pixels: Tensor) -> np.ndarray:
@@ -91,7 +92,7 @@ class FusionTask(ScoringTask):
             self.captioner = captioner
             self.precomputed.append(Captions(captioner))
         sizes = {} if settings.freeze_encoder else {"pixels": settings.image_size}
-        sizes |= {column.input_name: column.image_size for column in self.precomputed}
+        sizes |= {column.input_name: column.view.size for column in self.precomputed}
         self.preprocessing = Preprocessing(image_sizes=sizes, cleaning=self.cleaning)
 
     @abstractmethod

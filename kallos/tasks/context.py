@@ -71,5 +71,11 @@ class BuildContext:
             self.documents[self.scope + name] = make()
         return self.stored(name)
 
+    def flag(self, name: str) -> bool:
+        """True for every new task, and False in a bundle from before the flag existed."""
+        if self.is_new:
+            self.documents[self.scope + name] = True
+        return self.documents.get(self.scope + name, False)
+
     def stored(self, name: str) -> Any:
         return self.documents[self.scope + name]

@@ -12,13 +12,14 @@ from torch import Tensor, nn
 from kallos.compute.devices import upload
 from kallos.data import preprocessing
 from kallos.data.rows import Rows
+from kallos.data.views import View
 
 
 class Precomputed(ABC):
-    def __init__(self, name: str, network: nn.Module, image_size: int, variant: object) -> None:
+    def __init__(self, name: str, network: nn.Module, view: View, variant: object) -> None:
         self.name = name
         self.network = network.requires_grad_(False).eval()
-        self.image_size = image_size
+        self.view = view
         # Whatever else, beside the weights and the pixels, decides the values. It must be JSON.
         self.variant = variant
 
@@ -42,7 +43,7 @@ class Precomputed(ABC):
     def cache_key(self) -> str:
         """Through JSON, so that it is the same before a bundle is saved and after."""
         weights = weights_digest(self.network.state_dict().values())
-        recipe = (type(self).__name__, self.variant, self.image_size, preprocessing.VERSION, "fp32")
+        recipe = (type(self).__name__, self.variant, self.view, preprocessing.VERSION, "fp32")
         text = json.dumps([recipe, weights], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 

@@ -1,6 +1,7 @@
 """What every task that predicts ratings shares: loss, metrics, calibration and the reply."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,13 @@ from torch import Tensor, nn
 from kallos.data.rows import Rows, count
 from kallos.data.targets import Question, Target
 from kallos.errors import Refusal
-from kallos.evaluation.calibration import RatingSummary, conformal_margins, with_overall
+from kallos.evaluation.calibration import (
+    RatingSummary,
+    Values,
+    conformal_margins,
+    eased_into,
+    with_overall,
+)
 from kallos.evaluation.choices import pair_accuracy
 from kallos.evaluation.metrics import (
     FREE_OF_SCALE,
@@ -73,6 +80,8 @@ class ScoringTask(Task):
         # Half-widths of the intervals, for each state of the text.
         self.margins: dict[str, list[float | None]] = context.document("margins", dict)
         self.rating_scale = RatingScale(self.ratings)
+        # Bundles without it clip their scores and step their percentiles, as they always did.
+        self._avoids_ties = context.flag("avoids_ties")
         if self.target.kind == "choices":
             self.selection_metric = "pair_accuracy"
 
@@ -86,6 +95,21 @@ class ScoringTask(Task):
         `pixels` stands in for the first column of `preprocessing.image_sizes`.
         """
         raise NotImplementedError
+
+    def forward_scores(self, pixels: Mapping[str, Tensor], rows: Rows) -> Tensor:
+        """The crowd's scores [B, A] as `predict` gives them, all in torch and differentiable.
+
+        `pixels` has floats [B, S, S, 3] on 0 to 255 for each of `preprocessing.views`, and `rows`
+        any other column.
+        """
+        first = pixels[next(iter(self.preprocessing.views))]
+        scores = self.forward_with_activations(first, rows)[1]
+        return scores if self.target.kind == "votes" else self.within_scale(scores)
+
+    def within_scale(self, scores: Values) -> Values:
+        if not (scale := self.target.scale):
+            return scores
+        return eased_into(scale, scores) if self._avoids_ties else scores.clip(*scale)
 
     def forward(self, rows: Rows) -> Tensor:
         if self.target.kind == "votes":
@@ -105,8 +129,8 @@ class ScoringTask(Task):
 
     def as_prediction(self, rated: np.ndarray) -> Rows:
         columns = self.target.columns(rated)
-        if self.target.scale:
-            columns["scores"] = columns["scores"].clip(*self.target.scale)
+        if self.target.kind != "votes":
+            columns["scores"] = self.within_scale(columns["scores"])
         return {f"predicted_{name}": values for name, values in columns.items()}
 
     def evaluate_batch(self, rows: Rows) -> Rows:
@@ -213,7 +237,10 @@ class ScoringTask(Task):
         intervals = [self._interval(*pair) for pair in zip(scores, margins, strict=True)]
         # A harsh person's favourite is still at the top for them.
         levels = scores - with_overall(predicted["leniency"])[index] if rater else scores
-        percentiles = [round(self.ratings.percentile(*pair), 1) for pair in enumerate(levels)]
+        percentiles = [
+            round(self.ratings.percentile(column, level, self._avoids_ties), 1)
+            for column, level in enumerate(levels)
+        ]
         reply: Scores = {
             "score": round(scores[-1], _DIGITS),
             "scale": list(self.scale),

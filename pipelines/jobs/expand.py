@@ -16,6 +16,7 @@ from cluster.data.row_reader import squares_of
 from cluster.data.selection import Piece
 from cluster.executor import Executor
 from cluster.storage import Location
+from kallos.data.views import View
 from kallos.errors import Refusal, or_raise
 from kallos.settings import Settings
 from kallos.synthetic import expansion
@@ -158,7 +159,7 @@ def _gaussian(
         raise Refusal(f"A Fréchet distance needs two or more images in {dataset.location}.")
 
     def read(piece: Piece) -> list[np.ndarray]:
-        rows = squares_of(piece, expansion.EXTRACTOR_SIZE).values()
+        rows = squares_of(piece, View(expansion.EXTRACTOR_SIZE)).values()
         pixels = np.stack([or_raise(row)["pixels"] for row in rows])
         return np.split(pixels, range(_IMAGES_TO_EXTRACT, len(pixels), _IMAGES_TO_EXTRACT))
 

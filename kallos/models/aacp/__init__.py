@@ -1,6 +1,6 @@
 """AACP (Jiang et al. 2024), equation 1: attributes from a frozen encoder's tokens and the image."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from kallos.data.preprocessing import Preprocessing
 from kallos.data.rows import Rows
+from kallos.data.views import View
 from kallos.encoders.image import ImageEncoder, Normalise, image_encoder
 from kallos.errors import Refusal
 from kallos.models.aacp import parts
@@ -34,7 +35,7 @@ class AacpSettings(ImageModelSettings):
 
 class FrozenTokens(Precomputed):
     def __init__(self, encoder: ImageEncoder) -> None:
-        super().__init__("tokens", encoder, encoder.size, encoder.description)
+        super().__init__("tokens", encoder, View(encoder.size), encoder.description)
 
     def compute(self, pixels: Tensor) -> np.ndarray:
         return self.network(pixels).grid.contiguous().cpu().numpy()
@@ -90,6 +91,10 @@ class Aacp(ScoringTask):
             grid = self.encoder(pixels).grid
         layer, rated = self._perceive(pixels, grid.requires_grad_())
         return layer, self.scores_of(rated)
+
+    def forward_scores(self, pixels: Mapping[str, Tensor], rows: Rows) -> Tensor:
+        _, rated = self._perceive(pixels["pixels"], self.encoder(pixels["pixels"]).grid)
+        return self.scores_of(rated) if self.target.kind == "votes" else self.within_scale(rated)
 
     def _perceive(self, pixels: Tensor, grid: Tensor) -> tuple[Tensor, Tensor]:
         """The last spatial map, else the token grid, and the ratings."""

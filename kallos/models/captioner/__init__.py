@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from kallos.data.comments import CleaningSettings, fit_cleaning, training_comments
 from kallos.data.preprocessing import Preprocessing
 from kallos.data.rows import Rows, column, count, stable_number
+from kallos.data.views import View
 from kallos.data.vocabulary import END, START, Vocabulary, commonest_words, pad
 from kallos.encoders.image import image_encoder
 from kallos.evaluation.metrics import Metrics
@@ -172,7 +173,7 @@ class Captions(Precomputed):
     def __init__(self, captioner: Captioner) -> None:
         settings = captioner.settings
         variant = (captioner.vocabulary.known, settings.beam, settings.max_words)
-        super().__init__("caption", captioner, settings.image_size, variant)
+        super().__init__("caption", captioner, View(settings.image_size), variant)
 
     def compute(self, pixels: Tensor) -> np.ndarray:
         return column(self.network.generate(self.network.encode(pixels)))

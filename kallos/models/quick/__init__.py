@@ -1,6 +1,6 @@
 """A frozen foundation encoder and a linear head, chosen and calibrated by cross-validation."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch.nn import functional
 from kallos.data.judgements import pack_pairs, unpack_pairs
 from kallos.data.preprocessing import Preprocessing
 from kallos.data.rows import Rows, concatenate, count
+from kallos.data.views import View
 from kallos.encoders.image import Encoding, ImageEncoder, image_encoder
 from kallos.errors import Refusal
 from kallos.evaluation.calibration import RatingSummary, conformal_margins
@@ -42,7 +43,7 @@ class PooledFeatures(Precomputed):
     """The pooled output and every stage's mean, so that no setting of the head runs it again."""
 
     def __init__(self, encoder: ImageEncoder) -> None:
-        super().__init__("features", encoder, encoder.size, encoder.description)
+        super().__init__("features", encoder, View(encoder.size), encoder.description)
 
     def compute(self, pixels: Tensor) -> np.ndarray:
         return _features(self.network(pixels)).cpu().numpy()
@@ -101,6 +102,9 @@ class Quick(ScoringTask):
         encoding = self.encoder(pixels)
         outputs = self.head(_features(encoding)[:, np.concatenate(self.blocks)])
         return encoding.inner, outputs[:, : len(self.target.names)]
+
+    def forward_scores(self, pixels: Mapping[str, Tensor], rows: Rows) -> Tensor:
+        return self.within_scale(self.forward_with_activations(pixels["features_pixels"], rows)[1])
 
     def fit(self, labels: Rows, batches: Batches) -> CrossValidation:
         if self.target.kind == "choices":
@@ -207,7 +211,9 @@ class Quick(ScoringTask):
         return self.votes.encode(rows["distribution"]) if self.votes else rows["scores"]
 
     def _as_ratings(self, outputs: np.ndarray) -> np.ndarray:
-        return self.votes.decode(outputs) if self.votes else outputs
+        if not self.votes:
+            return outputs
+        return self.votes.decode(np.hstack([self.within_scale(outputs[:, :1]), outputs[:, 1:]]))
 
 
 TASK = Quick
