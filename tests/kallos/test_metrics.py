@@ -91,7 +91,8 @@ def test_conformal_interval_covers_nine_in_ten_and_needs_twenty_rows():
 
 def test_percentile_places_a_score_among_the_training_ratings():
     ratings = RatingSummary.of({"scores": np.arange(1.0, 11)[:, None]})
-    assert [ratings.percentile(0, score) for score in (0, 2.5, 11)] == [0, 20, 100]
+    for interpolate in (False, True):
+        assert [ratings.percentile(0, score, interpolate) for score in (0, 2.5, 11)] == [0, 20, 100]
 
 
 def test_rater_agreement_is_shrout_and_fleiss_figure():
