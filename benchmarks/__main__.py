@@ -3,6 +3,7 @@ import os
 import platform
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from cluster import environment
@@ -13,7 +14,7 @@ def main() -> None:
         # Nothing is read from the user's own store, or left in it.
         for name in ("KALLOS_STORAGE", "KALLOS_API_KEY", "MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
             os.environ.pop(name, None)
-        os.environ.update(KALLOS_HOME=scratch, CUDA_VISIBLE_DEVICES="")
+        os.environ["KALLOS_HOME"] = scratch
         environment.keep_libraries_private()
         _run_cases(Path(scratch))
 
@@ -23,6 +24,7 @@ def _run_cases(scratch: Path) -> None:
 
     from benchmarks import containers, learning, retraining, scaling, scoring
     from benchmarks.materials import Materials
+    from benchmarks.timing import Figure
 
     speed = {
         "train": learning.train_mmmb,
@@ -33,6 +35,9 @@ def _run_cases(scratch: Path) -> None:
         "quick": learning.quick_from_a_table,
         "aacp": learning.aacp_epochs,
     }
+    # Through the commands and HTTP. Run by themselves, they use a GPU if there is one.
+    end_to_end: dict[str, Callable[[Materials], Iterator[Figure]]] = {}
+    speed |= end_to_end
     cases = speed | {
         "rows": scaling.ten_times_the_rows,
         "requests": scaling.many_requests,
@@ -44,17 +49,23 @@ def _run_cases(scratch: Path) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks")
     parser.add_argument("--photos", type=Path, help="a ratings table of 250 or more photos")
     parser.add_argument("--comments", type=Path, help="a table with comments")
-    parser.add_argument("cases", nargs="*", help=f"{', '.join(cases)}; by default those of speed")
+    choices = f"{', '.join(cases)}; or end-to-end, for {', '.join(end_to_end)}"
+    parser.add_argument("cases", nargs="*", help=f"{choices}. By default those of speed")
     given = parser.parse_args()
-    if unknown := set(given.cases) - set(cases):
+    names = list(end_to_end) if given.cases == ["end-to-end"] else given.cases or list(speed)
+    if unknown := set(names) - set(cases):
         parser.error(f"there is no case {unknown.pop()}")
+    if not end_to_end.keys() >= set(names):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
     materials, figures = Materials(scratch, given.photos, given.comments), []
-    for name in given.cases or speed:
+    for name in names:
         for figure in cases[name](materials):
             print(figure, file=sys.stderr, flush=True)
             figures.append(figure)
     print(f"\n{_processor()}, {torch.get_num_threads()} threads, torch {torch.__version__}.")
+    if torch.cuda.is_available():
+        print(f"GPU: {torch.cuda.get_device_name()}.")
     print(f"Photos: {given.photos or 'synthetic'}. Comments: {given.comments or 'synthetic'}.\n")
     print("| Case | Baseline | Kallos | Ratio | Target |\n|---|---|---|---|---|")
     for f in figures:

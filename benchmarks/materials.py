@@ -4,7 +4,7 @@ import io
 import itertools
 import json
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from cluster.data.dataset import DataSet
-from cluster.executor import Executor
+from cluster.executor import Executor, in_threads
 from cluster.storage import Location
 from kallos import bundle
 from kallos.compute.onnx_export import export_task
@@ -85,6 +85,17 @@ class Materials:
             bundle.write_graphs(folder, export_task(prepared.task))
         return folder
 
+    def jpegs(self, count: int) -> Path:
+        """A table of `count` distinct synthetic JPEGs of 640 by 480, each rated for its brightness.
+
+        The files are in the folder `images` beside it.
+        """
+        if not (table := self.scratch / f"jpegs-{count}" / "ratings.csv").exists():
+            (table.parent / "images").mkdir(parents=True)
+            lines = in_threads(lambda number: _write_jpeg(table.parent, number), range(count))
+            table.write_text("image,score\n" + "".join(lines))
+        return table
+
     def large_jpeg(self) -> bytes:
         """12 megapixels, with grain, so that it is as costly to decode as a camera's."""
         photo = np.asarray(Image.open(next(iter(self.photos))).convert("RGB").resize((4000, 3000)))
@@ -92,3 +103,17 @@ class Materials:
         file, grainy = io.BytesIO(), (photo + grain).clip(0, 255).astype(np.uint8)
         Image.fromarray(grainy).save(file, "JPEG", quality=90)
         return file.getvalue()
+
+
+def _write_jpeg(folder: Path, number: int) -> str:
+    """Blotches under a grain that brings the file to a photo's 80 kB. Returns its table line."""
+    rng, name = np.random.default_rng(number), f"images/{number:06}.jpg"
+    blotches = rng.integers(rng.integers(96, 225), size=(12, 16, 3), dtype=np.uint8)
+    smooth = Image.fromarray(blotches).resize((640, 480), Image.Resampling.BILINEAR)
+    Image.fromarray(np.asarray(smooth) + _grain()).save(folder / name, quality=85)
+    return f"{name},{blotches.mean() / 12:.2f}\n"
+
+
+@cache
+def _grain() -> np.ndarray:
+    return np.random.default_rng(0).integers(24, size=(480, 640, 1), dtype=np.uint8).repeat(3, 2)
