@@ -32,7 +32,12 @@ hypothesis_settings.register_profile(
 )
 hypothesis_settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.models", "tests.support.commands", "tests.support.services"]
+pytest_plugins = [
+    "tests.support.models",
+    "tests.support.commands",
+    "tests.support.services",
+    "tests.support.guides",
+]
 
 
 @pytest.fixture(scope="session")

@@ -2,23 +2,20 @@
 
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 import pytest
 
-from tests.support.models import RANDOM_QUICK
-from tests.support.pictures import tinted
+from tests.support.guides import blocks_in, lines_of
 
 PROJECT = Path(__file__).parents[1]
 PAGES = [*PROJECT.glob("*.md"), *PROJECT.glob("docs/**/*.md")]
 
 
 def commands_in(page):
-    blocks = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)).replace(
-        "\\\n", ""
-    )
-    return [shlex.split(line, comments=True) for line in re.findall(r"^kallos (.*)", blocks, re.M)]
+    scripts = (text for language, text in blocks_in(page) if language == "sh")
+    lines = (line for script in scripts for line in lines_of(script))
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("kallos ")]
 
 
 def anchors_of(page):
@@ -39,24 +36,7 @@ def test_links_and_options_exist(page, cli):
         assert options <= set(re.findall(r"--[\w-]+", described.out))
 
 
-def test_the_first_guides_run_as_written_with_a_random_encoder(cli, home, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("builtins.input", lambda *_: "y")
-    Path("shoot").mkdir()
-    lines = ["image,score"]
-    for number in range(30):
-        picture, redness = tinted(number)
-        picture.save(name := f"shoot/{number}.jpg")
-        lines.append(f"{name},{1 + 9 * redness:.1f}")
-    Path("ratings.csv").write_text("\n".join(lines))
-    shutil.copy("shoot/0.jpg", "new.jpg")
-
-    for name in ("first-model", "retraining", "scoring"):
-        guide = PROJECT / "docs" / "guides" / f"{name}.md"
-        for command, *arguments in commands_in(guide):
-            if command != "serve" and "s3://" not in str(arguments):
-                done = cli(command, *arguments, *(RANDOM_QUICK if command == "train" else ()))
-                assert done.code == 0, done.err
-        for code in re.findall(r"```python\n(.*?)```", guide.read_text(), re.DOTALL):
-            exec(code, {})
+def test_the_first_guides_run_as_written_with_a_random_encoder(reader):
+    for guide in ("first-model", "retraining", "scoring"):
+        reader.follow(guide, skip=("kallos serve", "curl", "s3://"))
     assert len(Path("scores.csv").read_text().splitlines()) == 31

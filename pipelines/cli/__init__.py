@@ -1,6 +1,11 @@
-"""The command line. Jobs are imported inside their commands, so that `--help` is quick."""
+"""The command line. Jobs are imported inside their commands, so that `--help` is quick.
 
-from collections.abc import Sequence
+A command's docstring is its help. It ends with examples, each a line that starts with `$ kallos`.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Annotated
 
 import typer
 
@@ -33,13 +38,37 @@ COMMANDS = (
 
 def main(arguments: Sequence[str] | None = None) -> None:
     environment.keep_libraries_private()
-    app = typer.Typer(
-        help="Turn images and people's ratings of them into a scoring service.",
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-    )
+    application()(arguments, prog_name="kallos")
+
+
+def application() -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback(help=_help_of(_kallos))(_kallos)
     for command in COMMANDS:
-        app.command()(guarded(command))
-    app(arguments, prog_name="kallos")
+        app.command(help=_help_of(command))(guarded(command))
+    return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"kallos {version('kallos')}")
+        raise typer.Exit
+
+
+def _kallos(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Turn images and people's ratings of them into a scoring service.
+
+    $ kallos train --data ratings.csv --name photos
+    $ kallos score photos new.jpg
+    """
+
+
+def _help_of(command: Callable[..., None]) -> str:
+    """Typer refills every paragraph but one that starts with a backspace."""
+    return (inspect.getdoc(command) or "").replace("\n\n$ ", "\n\n\b\n$ ")

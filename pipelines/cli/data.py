@@ -18,7 +18,10 @@ def ingest(
     out: Annotated[str, Option(help="Where the data set goes: a path or s3://.")],
     as_json: o.Json = False,
 ) -> None:
-    """Check images and ratings, and store them as a data set."""
+    """Check images and ratings, and store them as a data set.
+
+    $ kallos ingest ratings.csv --scale 1 10 --out s3://bucket/photos
+    """
     from pipelines.ingest import job
 
     dataset = job.ingest(source, output_location(out, "--out").uri, options)
@@ -37,7 +40,10 @@ def expand(
     assignments: o.Assignments = None,
     as_json: o.Json = False,
 ) -> None:
-    """Generate unrated paintings to pre-train on."""
+    """Generate unrated paintings to pre-train on.
+
+    $ kallos expand --out generated --count 1000
+    """
     from kallos.config import parse_assignments, validated
     from pipelines.ingest.job import Source
     from pipelines.jobs import expand as job

@@ -29,7 +29,10 @@ def evaluate(
     ] = None,
     as_json: o.Json = False,
 ) -> None:
-    """Measure a model on the rows of a split that it did not train on."""
+    """Measure a model on the rows of a split that it did not train on.
+
+    $ kallos evaluate photos --data ratings.csv --report report.html
+    """
     from pipelines.ingest.job import Source
     from pipelines.jobs import evaluate as job
     from pipelines.output import predictions, tables, wording
@@ -71,7 +74,10 @@ def compare(
     ] = None,
     as_json: o.Json = False,
 ) -> None:
-    """Say which of two models is better, and whether the difference is more than noise."""
+    """Say which of two models is better, and whether the difference is more than noise.
+
+    $ kallos compare photos/1 photos/2 --data ratings.csv
+    """
     from pipelines.ingest.job import Source
     from pipelines.jobs import compare as job
     from pipelines.output.wording import describe_comparison

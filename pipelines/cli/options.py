@@ -11,13 +11,16 @@ from cluster import environment
 from cluster.storage import Location
 from cluster.submitted_job import output_location
 from kallos.errors import Refusal
+from pipelines.cli.completion import model_names
 from pipelines.ingest.listing import Format, IngestOptions
 from pipelines.ingest.words import parse_map
 
 Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
-Model = Annotated[str, Argument(help="NAME, NAME@alias, NAME/3 or a bundle folder.")]
+Model = Annotated[
+    str, Argument(help="NAME, NAME@alias, NAME/3 or a bundle folder.", autocompletion=model_names)
+]
 Data = Annotated[str, Option(help="A data set, or any source to ingest first.")]
-Name = Annotated[str, Option(help="The model's name in the registry.")]
+Name = Annotated[str, Option(help="The model's name in the registry.", autocompletion=model_names)]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
 ]

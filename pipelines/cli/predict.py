@@ -28,7 +28,10 @@ def score(
     encoding: o.Encoding = None,
     sheet: o.SheetName = None,
 ) -> None:
-    """Score images."""
+    """Score images.
+
+    $ kallos score photos shoot/ --out scores.csv
+    """
     from pipelines.jobs import score as job
     from pipelines.output.score_table import OUTPUT_ENDINGS
 
@@ -53,7 +56,10 @@ def caption(
     ] = None,
     as_json: o.Json = False,
 ) -> None:
-    """Write a comment for each image."""
+    """Write a comment for each image.
+
+    $ kallos caption writer new.jpg
+    """
     from pipelines.jobs import caption as job
 
     if folder := output_location(attention, "--attention") if attention else None:
@@ -68,7 +74,10 @@ def explain(
     attribute: Annotated[str | None, Option(help="By default, the overall score.")] = None,
     comments: Comments = None,
 ) -> None:
-    """Draw a heat map of the regions that raise an image's score."""
+    """Draw a heat map of the regions that raise an image's score.
+
+    $ kallos explain photos new.jpg --out heat.png
+    """
     from pipelines.jobs import explain as job
 
     destination = o.output_file(out, "--out", ".png")

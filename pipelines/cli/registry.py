@@ -14,6 +14,7 @@ from cluster.console import messages, results, say
 from cluster.submitted_job import output_location
 from kallos.errors import Refusal
 from pipelines.cli import options as o
+from pipelines.cli.completion import model_names, recipe_names
 from pipelines.cli.printing import print_json, print_table, stay_up
 
 if TYPE_CHECKING:
@@ -24,7 +25,10 @@ Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
 
 
 def models(as_json: o.Json = False) -> None:
-    """List the registered models and their versions."""
+    """List the registered models and their versions.
+
+    $ kallos models
+    """
     from cluster import registry
 
     versions = registry.listing()
@@ -38,10 +42,15 @@ def models(as_json: o.Json = False) -> None:
 
 
 def recipes(
-    name: Annotated[str | None, Argument(help="Show every setting of this recipe.")] = None,
+    name: Annotated[
+        str | None, Argument(help="Show every setting of this recipe.", autocompletion=recipe_names)
+    ] = None,
     as_json: o.Json = False,
 ) -> None:
-    """List the built-in recipes, sweeps and pipelines, or show one recipe."""
+    """List the built-in recipes, sweeps and pipelines, or show one recipe.
+
+    $ kallos recipes quick
+    """
     import yaml
 
     from kallos.config import descriptions
@@ -59,15 +68,24 @@ def recipes(
         print_table(("Pipeline", "What it does"), descriptions(pipeline_file.BUILT_IN).items())
 
 
-def promote(name: str, version: Annotated[int, Argument(min=1)]) -> None:
-    """Make a version the champion, whatever the gate said. This also rolls back."""
+def promote(
+    name: Annotated[str, Argument(autocompletion=model_names)],
+    version: Annotated[int, Argument(min=1)],
+) -> None:
+    """Make a version the champion, whatever the gate said. This also rolls back.
+
+    $ kallos promote photos 2
+    """
     from pipelines.jobs import gate
 
     results.print(gate.promote(name, version))
 
 
 def export(model: o.Model, folder: Path) -> None:
-    """Copy a model's bundle to a folder."""
+    """Copy a model's bundle to a folder.
+
+    $ kallos export photos exported
+    """
     from pipelines.jobs import export as job
 
     output_location(folder, "export")
@@ -80,7 +98,10 @@ def delete(
     force: Annotated[bool, Option("--force", help="Even a champion, or a version in use.")] = False,
     yes: Yes = False,
 ) -> None:
-    """Remove versions from the registry and from storage."""
+    """Remove versions from the registry and from storage.
+
+    $ kallos delete photos/2
+    """
     from pipelines.jobs.delete import plan_deletion
 
     _remove(lambda: plan_deletion(model, force), yes)
@@ -92,14 +113,20 @@ def clean(
     ] = False,
     yes: Yes = False,
 ) -> None:
-    """Free the storage that no champion, unfinished run or running job needs."""
+    """Free the storage that no champion, unfinished run or running job needs.
+
+    $ kallos clean --yes
+    """
     from pipelines.jobs.clean import plan_cleaning
 
     _remove(lambda: plan_cleaning(everything), yes)
 
 
 def ui(port: o.Port = 5000) -> None:
-    """Open MLflow on the embedded store."""
+    """Open MLflow on the embedded store.
+
+    $ kallos ui --port 5001
+    """
     from pipelines.jobs.ui import mlflow_ui
 
     if environment.tracking_uri().startswith("http"):

@@ -16,7 +16,10 @@ def serve(
     port: o.Port = 8000,
     assignments: o.Assignments = None,
 ) -> None:
-    """Serve models over HTTP."""
+    """Serve models over HTTP.
+
+    $ kallos serve photos --port 8080
+    """
     from kallos.config import parse_assignments, validated
     from pipelines.jobs import serve as job
     from serving.options import ServeOptions
@@ -30,7 +33,10 @@ def serve(
 
 @o.takes_gpus
 def demo(exit_when_done: o.Exit = False) -> None:
-    """Train, evaluate and serve tiny models on synthetic data."""
+    """Train, evaluate and serve tiny models on synthetic data.
+
+    $ kallos demo
+    """
     from pipelines.jobs import demo as job
 
     with job.demo():

@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 from cluster.console import results
 from pipelines.cli import options as o
+from pipelines.cli.completion import recipe_names
 from pipelines.cli.printing import print_json, print_table, stay_up
 from pipelines.ingest.listing import IngestOptions
 
@@ -19,13 +20,19 @@ def train(
     options: IngestOptions,
     data: o.Data,
     name: o.Name,
-    recipe: Annotated[str, Argument(help="A built-in recipe, or a YAML file.")] = "quick",
+    recipe: Annotated[
+        str, Argument(help="A built-in recipe, or a YAML file.", autocompletion=recipe_names)
+    ] = "quick",
     workers: o.Workers = None,
     assignments: o.Assignments = None,
     run: o.RunName = None,
     as_json: o.Json = False,
 ) -> None:
-    """Train a model, and register it as a new version."""
+    """Train a model, and register it as a new version.
+
+    $ kallos train --data ratings.csv --scale 1 10 --name photos
+    $ kallos train nima --data ratings.csv --name photos --set train.epochs=5
+    """
     from kallos.config import parse_assignments
     from pipelines.ingest.job import Source
     from pipelines.jobs import train as job
@@ -52,7 +59,10 @@ def sweep(
     run: o.RunName = None,
     as_json: o.Json = False,
 ) -> None:
-    """Search a recipe's settings, and register the best trial."""
+    """Search a recipe's settings, and register the best trial.
+
+    $ kallos sweep mmmb --data ava --name photos --trials 8
+    """
     from kallos.config import parse_assignments
     from pipelines.ingest.job import Source
     from pipelines.jobs import sweep as job
@@ -84,7 +94,10 @@ def pipeline(
     exit_when_done: o.Exit = False,
     as_json: o.Json = False,
 ) -> None:
-    """Run a list of jobs. Run again, it skips what is finished and resumes what is not."""
+    """Run a list of jobs. Run again, it skips what is finished and resumes what is not.
+
+    $ kallos pipeline photos --tiny
+    """
     from kallos.config import parse_assignments
     from pipelines.workflow import pipeline as job
     from pipelines.workflow.pipeline_file import load_pipeline

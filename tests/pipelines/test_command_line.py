@@ -1,9 +1,15 @@
+import re
+import shlex
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
+import typer
 
-from pipelines.cli import COMMANDS
+from cluster import tracking
+from pipelines.cli import COMMANDS, application
 
 
 def test_help_imports_neither_torch_nor_ray():
@@ -44,3 +50,34 @@ def test_recipes_lists_them_and_shows_one(cli):
     listed = cli("recipes").out
     assert all(name in listed for name in ("mmmb-plus-tiny", "aacp-table3", "paintings"))
     assert cli("recipes", "mmmb", "--json").json["train"]["batch_size"] == 192
+
+
+def test_each_help_has_an_example_that_parses(cli):
+    for name, command in typer.main.get_command(application()).commands.items():
+        examples = re.findall(rf"^ *\$ kallos {name}\b(.*)", cli(name, "--help").out, re.M)
+        assert examples, f"End the docstring of {name} with a line `$ kallos {name} ...`"
+        for example in examples:
+            command.make_context(name, shlex.split(example, comments=True))
+
+
+def test_version(cli):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert cli("--version").out == f"kallos {project['version']}\n"
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("ev", ["evaluate"]),
+        ("evaluate photos --rep", ["--report"]),
+        ("train nim", ["nima", "nima-tiny"]),
+        ("score ph", ["photos"]),
+    ],
+)
+def test_the_shell_completes(cli, home, monkeypatch, typed, offered):
+    tracking.client().create_registered_model("photos")
+    tracking.client().create_registered_model("art")
+    monkeypatch.setenv("_KALLOS_COMPLETE", "complete_bash")
+    monkeypatch.setenv("COMP_WORDS", f"kallos {typed}")
+    monkeypatch.setenv("COMP_CWORD", str(len(typed.split())))
+    assert cli().out.split() == offered
