@@ -5,12 +5,12 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request
 from fastapi.responses import FileResponse, JSONResponse, Response
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from starlette.requests import ClientDisconnect
@@ -19,7 +19,7 @@ from kallos.errors import Refusal, TooLarge, or_raise
 from kallos.tasks.predictions import Caption, Prediction, check_rater
 from kallos.visuals import overlays
 from serving import schemas
-from serving.access import check_access
+from serving.access import AccessGuard
 from serving.models import ServedModel
 from serving.observation import Observer
 from serving.release import Release
@@ -29,6 +29,7 @@ from serving.uploads import Upload, read_upload
 _DECODING_THREADS = 4
 _HEALTH_SECONDS = 5
 _PAGE = Path(__file__).with_name("page")
+_PUBLIC = ("/", "/page/*", "/healthz", "/docs", "/openapi.json", "/static-offline-docs/*")
 _PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'"
 
 
@@ -52,7 +53,10 @@ class Api:
         app.add_exception_handler(Refusal, _refused)
         app.add_exception_handler(ClientDisconnect, _gone)
         app.add_exception_handler(Exception, _failed)
-        guarded = APIRouter(dependencies=[Depends(self.authorise)], responses=schemas.ERRORS)
+        app.add_middleware(AccessGuard, key_digest=self.key_digest, public=_PUBLIC)
+        # The guard checks the key. This only tells OpenAPI of it.
+        bearer = Depends(HTTPBearer(auto_error=False))
+        guarded = APIRouter(dependencies=[bearer], responses=schemas.ERRORS)
         guarded.get("/v1/models")(self.list_models)
         upload: dict[str, Any] = {"openapi_extra": schemas.UPLOAD_BODY}
         guarded.post("/v1/models/{name}/score", **upload)(self.score)
@@ -63,16 +67,6 @@ class Api:
         app.mount("/page", StaticFiles(directory=_PAGE))
         app.get("/healthz", responses={503: schemas.ERRORS[503]})(self.health)
         return app
-
-    async def authorise(
-        self,
-        request: Request,
-        bearer: Annotated[
-            HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))
-        ],
-    ) -> None:
-        host = request.client.host if request.client else ""
-        check_access(self.key_digest, bearer.credentials if bearer else None, host)
 
     async def list_models(self) -> list[schemas.ServedModel]:
         """What is served."""
