@@ -76,6 +76,8 @@ class Predictor(Inference):
 
         def score(rows: Rows) -> list[Prediction]:
             replies = scorer.replies(check_finite(scorer.predict(scorer.collate(rows))))
+            for reply, comments in zip(replies, rows.get("comments", ()), strict=False):
+                reply["comments_used"] = comments.splitlines()
             return [{**self.identity, **scores} for scores in replies]
 
         return self.run(score, prepared)

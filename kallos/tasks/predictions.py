@@ -27,6 +27,9 @@ class Scores(TypedDict):
     attribute_percentiles: NotRequired[dict[str, float]]
     attribute_intervals: NotRequired[dict[str, list[float]]]
     text: NotRequired[Literal["given", "generated", "none"]]
+    comments_used: NotRequired[
+        Annotated[list[str], Field(description="The given comments that cleaning kept")]
+    ]
     generated_comment: NotRequired[str]
     rater: NotRequired[Annotated[str, Field(description="Whose score it is, if not the crowd's")]]
 

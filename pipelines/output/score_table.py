@@ -27,7 +27,10 @@ Line = dict[str, Any]
 Lines = Callable[[], Iterable[Line]]
 OUTPUT_ENDINGS = (".csv", ".parquet", ".jsonl")
 _LINES_A_ROW_GROUP = 2048
-_TEXT_COLUMNS = ("image", "id", "model", "version", "rater", "text", "generated_comment", "error")
+_TEXT_COLUMNS = (
+    *("image", "id", "model", "version", "rater"),
+    *("text", "comments_used", "generated_comment", "error"),
+)
 _NUMBER_COLUMN = re.compile(
     r"score|percentile|(scale|interval)(_low|_high)?|distribution(_\d+)?"
     r"|(attributes|attribute_percentiles|attribute_intervals)(_.+)?"
@@ -166,7 +169,9 @@ def _flat(fields: Line, prefix: str = "") -> Line:
     """One value a cell, as in `interval_low` or `attributes_brightness`."""
     flat: Line = {}
     for key, value in fields.items():
-        if isinstance(value, list):
+        if key == "comments_used" and isinstance(value, list):
+            value = "\n".join(value)
+        elif isinstance(value, list):
             is_span = prefix or key != "distribution"
             value = dict(
                 zip(("low", "high") if is_span else range(1, len(value) + 1), value, strict=True)
