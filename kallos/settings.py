@@ -28,6 +28,8 @@ class ImageModelSettings(ModelSettings):
     encoder: str
     # False leaves the encoder's weights random.
     pretrained: bool = True
+    # The side of the square that the encoder reads. None is the encoder's own.
+    image_size: int | None = Field(None, ge=32)
 
     def parts(self) -> list[PartName]:
         return [PartName("image_encoder", self.encoder, self.pretrained)]

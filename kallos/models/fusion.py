@@ -30,7 +30,6 @@ class FusionSettings(ImageModelSettings):
     encoder: str = "timm/resnet50.a1_in1k"
     # A frozen encoder runs once an image, and its output is kept.
     freeze_encoder: bool = False
-    image_size: int = Field(224, ge=32)
     text_encoder: str = "google-bert/bert-base-uncased"
     max_tokens: int = Field(512, ge=4)
     dropout: float = Field(0.1, ge=0, lt=1)
@@ -81,7 +80,7 @@ class FusionTask(ScoringTask):
         self.cleaning = fit_cleaning(context, settings.cleaning)
         self.cells = cells
         self.encoder = image_encoder(
-            context, settings.encoder, settings.image_size, settings.pretrained
+            context, settings.encoder, settings.image_size, settings.pretrained, pooled=False
         )
         if settings.freeze_encoder:
             self.precomputed.append(_FrozenCells(self.encoder, cells))
@@ -91,7 +90,7 @@ class FusionTask(ScoringTask):
             assert isinstance(captioner, Captioner)
             self.captioner = captioner
             self.precomputed.append(Captions(captioner))
-        sizes = {} if settings.freeze_encoder else {"pixels": settings.image_size}
+        sizes = {} if settings.freeze_encoder else {"pixels": self.encoder.size}
         sizes |= {column.input_name: column.view.size for column in self.precomputed}
         self.preprocessing = Preprocessing(image_sizes=sizes, cleaning=self.cleaning)
 

@@ -2,7 +2,6 @@ description: MMMB's first stage, a VGG16 and an attention LSTM that write a phot
 task: captioner
 model:
   encoder: timm/vgg16.tv_in1k
-  image_size: 224
   embedding_width: 512
   lstm_width: 512
   vocabulary_size: 39209

@@ -2,7 +2,6 @@ description: MMMB, ResNet50 and BERT-base fused early. For photos with comments
 task: mmmb
 model:
   encoder: timm/resnet50.a1_in1k
-  image_size: 224
   image_tokens: 9
   image_dim: 2048
   text_encoder: google-bert/bert-base-uncased

@@ -2,7 +2,6 @@ description: NIMA, a fine-tuned ResNet50
 task: nima
 model:
   encoder: timm/resnet50.a1_in1k
-  image_size: 224
 train:
   epochs: 20
   batch_size: 32

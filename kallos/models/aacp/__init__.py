@@ -24,7 +24,6 @@ _STRIDE = 16
 
 class AacpSettings(ImageModelSettings):
     encoder: str = "google/siglip2-base-patch16-224"
-    image_size: int = Field(256, ge=32, multiple_of=_STRIDE)
     spatial: bool = True
     spatial_widths: tuple[PositiveInt, ...] = Field((32, 64, 128, 256), min_length=1)
     channel: bool = True
@@ -48,10 +47,17 @@ class Aacp(ScoringTask):
 
     def __init__(self, settings: AacpSettings, context: BuildContext) -> None:
         super().__init__(settings, context)
-        size = settings.image_size
+        self.encoder = image_encoder(
+            context,
+            settings.encoder,
+            settings.image_size,
+            settings.pretrained,
+            _STRIDE,
+            pooled=False,
+        )
+        size = self.encoder.size
         if settings.spatial and size < 2 ** (len(settings.spatial_widths) + 1):
             raise Refusal(f"model.spatial_widths halves {size} pixels too many times.")
-        self.encoder = image_encoder(context, settings.encoder, size, settings.pretrained, _STRIDE)
         self.precomputed = [tokens := FrozenTokens(self.encoder)]
         self.preprocessing = Preprocessing(image_sizes={"pixels": size, tokens.input_name: size})
         self.normalise = Normalise(mean=[0.5] * 3, std=[0.25] * 3)

@@ -31,7 +31,6 @@ _PICTURES = 3
 
 class CaptionerSettings(ImageModelSettings):
     encoder: str = "timm/vgg16.tv_in1k"
-    image_size: int = Field(224, ge=32)
     embedding_width: int = Field(512, ge=1)
     lstm_width: int = Field(512, ge=1)
     dropout: float = Field(0.5, ge=0, lt=1)
@@ -53,9 +52,6 @@ class Captioner(Task):
     def __init__(self, settings: CaptionerSettings, context: BuildContext) -> None:
         super().__init__(settings, context)
         cleaning = fit_cleaning(context, settings.cleaning)
-        self.preprocessing = Preprocessing(
-            image_sizes={"pixels": settings.image_size}, cleaning=cleaning
-        )
         known = context.document(
             "vocabulary",
             lambda: commonest_words(training_comments(context, cleaning), settings.vocabulary_size),
@@ -65,7 +61,15 @@ class Captioner(Task):
             "commonest_comment", lambda: self._commonest(training_comments(context, cleaning))
         )
         self.encoder = image_encoder(
-            context, settings.encoder, settings.image_size, settings.pretrained, _STRIDE
+            context,
+            settings.encoder,
+            settings.image_size,
+            settings.pretrained,
+            _STRIDE,
+            pooled=False,
+        )
+        self.preprocessing = Preprocessing(
+            image_sizes={"pixels": self.encoder.size}, cleaning=cleaning
         )
         self.decoder = AttentionLstm(
             len(self.vocabulary),
@@ -173,7 +177,7 @@ class Captions(Precomputed):
     def __init__(self, captioner: Captioner) -> None:
         settings = captioner.settings
         variant = (captioner.vocabulary.known, settings.beam, settings.max_words)
-        super().__init__("caption", captioner, View(settings.image_size), variant)
+        super().__init__("caption", captioner, View(captioner.encoder.size), variant)
 
     def compute(self, pixels: Tensor) -> np.ndarray:
         return column(self.network.generate(self.network.encode(pixels)))

@@ -98,7 +98,7 @@ class ConvMae(Task):
         super().__init__(settings, context)
         self.preprocessing = Preprocessing(image_sizes={"pixels": settings.image_size})
         self.side = settings.image_size // PATCH
-        self.normalise = Normalise(**NORMALISATION)
+        self.normalise = Normalise(NORMALISATION["mean"], NORMALISATION["std"])
         self.encoder = ConvMaeEncoder(settings.widths, settings.depths, settings.heads)
         self.decoder = Decoder(
             settings.widths[2],

@@ -17,7 +17,6 @@ from kallos.tasks.scorer import ScoringTask, rating_head
 
 class NimaSettings(ImageModelSettings):
     encoder: str = "timm/resnet50.a1_in1k"
-    image_size: int = Field(224, ge=32)
     dropout: float = Field(0.5, ge=0, lt=1)
     # Mirror half of the training images. Crops and colour changes would alter what was rated.
     flip: bool = True
@@ -28,10 +27,10 @@ class Nima(ScoringTask):
 
     def __init__(self, settings: NimaSettings, context: BuildContext) -> None:
         super().__init__(settings, context)
-        self.preprocessing = Preprocessing(image_sizes={"pixels": settings.image_size})
         self.encoder = image_encoder(
-            context, settings.encoder, settings.image_size, settings.pretrained
+            context, settings.encoder, settings.image_size, settings.pretrained, pooled=False
         )
+        self.preprocessing = Preprocessing(image_sizes={"pixels": self.encoder.size})
         self.head = rating_head(self.encoder.width, self.target.width, settings.dropout)
 
     def forward_head(self, rows: Rows) -> Tensor:
