@@ -1,18 +1,19 @@
-"""Where a job's work runs: in this process if it is small and on one machine, else on Ray.
+"""Where a job's work runs: on this process's threads, on this machine's cores, or on Ray.
 
 Jobs do not know which. Gradient training and sweeps are not its concern: they always use Ray.
 """
 
 import contextlib
-import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
 from typing import Any, Protocol, Self, TypeVar
 
 from cluster import environment
 from cluster.console import say_why_on_the_cpu
+from cluster.process_pool import ProcessPool
 from cluster.storage import Location
+from kallos.compute.threads import in_threads
+from kallos.data.rows import joined
 from kallos.errors import Refusal
 
 Item = TypeVar("Item")
@@ -21,8 +22,8 @@ Result = TypeVar("Result")
 
 # From this many images, the seconds that Ray takes to start are small beside the work.
 FEWEST_IMAGES_FOR_RAY = 2000
-# Each thread may hold a decoded photo of a few hundred megabytes.
-_MOST_THREADS = 16
+# Likewise for the half second that plain processes take.
+FEWEST_IMAGES_FOR_PROCESSES = 1000
 
 
 class Model(Protocol):
@@ -31,7 +32,7 @@ class Model(Protocol):
 
 
 class Executor:
-    """Lasts for a job. Ray starts when it is first needed, and stays until the block ends."""
+    """Lasts for a job. What it starts when first needed stays until the block ends."""
 
     def __init__(self, cpus: int = 2, dashboard: bool = False) -> None:
         """The arguments are what an embedded Ray must offer, should one start."""
@@ -82,16 +83,57 @@ class Executor:
         compute: Callable[[Any, Batch], Result],
         images: int,
         on_this_node: bool = False,
+        join: bool = False,
     ) -> Iterator[Result]:
         """`compute(model, batch)`, in order, for each batch that `read` makes of an item.
 
-        `read` runs on CPUs, ahead of `compute`, which runs where the model is.
+        `read` runs on CPUs, ahead of `compute`, which runs where the model is. With `join`, batches
+        are lists, and neighbours are joined until they fill the placed model's `batch_size`.
         """
-        if not self._needs_ray(images):
-            return _run_model_here(model, items, read, compute)
-        from cluster import ray_data
+        if (environment.ray_address() or _has_several_gpus()) and self._needs_ray(images):
+            from cluster import ray_data
 
-        return ray_data.run_model(model, items, read, compute, on_this_node)
+            return ray_data.run_model(model, items, read, compute, on_this_node, join)
+        self.expect(images)
+        placed = model.to(device_here())
+        batches: Iterable[Any] = self.read(read, items, images)
+        if join:
+            batches = joined(batches, placed.batch_size)
+        return (compute(placed, batch) for batch in batches)
+
+    def read(
+        self,
+        read: Callable[[Item], Iterable[Batch]],
+        items: Sequence[Item],
+        images: int,
+        on_this_node: bool = False,
+    ) -> Iterator[Batch]:
+        """The batches that `read` makes of each item, in order. One machine needs no Ray for it."""
+        if self._needs_processes(images):
+            return self._processes.read(read, items)
+        each = self.map(lambda item: list(read(item)), items, images, on_this_node)
+        return (batch for batches in each for batch in batches)
+
+    def expect(self, images: int) -> None:
+        """Start what will read that many for a model, so that it is ready once the model loads."""
+        if self._needs_processes(images):
+            self._processes  # noqa: B018
+
+    def device(self) -> str:
+        """The kind that a model will run on. A cluster's GPUs may still turn out unusable."""
+        if not environment.ray_address():
+            return device_here()
+        from cluster import capacity
+
+        self.start_ray()
+        return "cuda" if capacity.observe().uses_gpus else "cpu"
+
+    def _needs_processes(self, images: int) -> bool:
+        return images >= FEWEST_IMAGES_FOR_PROCESSES and not environment.ray_address()
+
+    @cached_property
+    def _processes(self) -> ProcessPool:
+        return self._session.enter_context(ProcessPool())
 
     def _needs_ray(self, images: int) -> bool:
         """Starts it, if so. Work on no image at all is never worth sending anywhere."""
@@ -100,33 +142,14 @@ class Executor:
         return needed
 
 
-def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map` on a thread pool, never more than a result a thread ahead of the caller."""
-    threads = min(os.cpu_count() or 1, _MOST_THREADS)
-    pool, pending = ThreadPoolExecutor(threads), deque[Future[Result]]()
-    try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+def _has_several_gpus() -> bool:
+    """Ray then gives each an actor."""
+    import torch
+
+    return environment.wanted_gpus() not in (0, 1) and torch.cuda.device_count() > 1
 
 
-def _run_model_here(
-    model: Model,
-    items: Sequence[Item],
-    read: Callable[[Item], Iterable[Batch]],
-    compute: Callable[[Any, Batch], Result],
-) -> Iterator[Result]:
-    placed = model.to(_device_here())
-    for batches in in_threads(lambda item: list(read(item)), items):
-        yield from (compute(placed, batch) for batch in batches)
-
-
-def _device_here() -> str:
+def device_here() -> str:
     from kallos.compute.devices import has_gpu, why_no_gpu
 
     if (wanted := environment.wanted_gpus()) == 0:

@@ -16,10 +16,13 @@ from ray.data import (
 )
 
 from cluster import capacity
+from kallos.data.rows import joined
 from kallos.errors import Refusal, or_raise
 
 Block = dict[str, np.ndarray]
 _TASKS_ON_THIS_NODE = 8
+# How many of the readers' batches an actor is given to join.
+_BATCHES_JOINED = {"cpu": 2, "cuda": 8}
 _BYTES_AHEAD_A_CPU = 128 * 2**20
 
 
@@ -70,19 +73,17 @@ def run_model(
     read: Callable[[Any], Iterable[Any]],
     compute: Callable[[Any, Any], Any],
     on_this_node: bool,
+    join: bool,
 ) -> Iterator[Any]:
     """CPU tasks read, and actors that hold the model compute."""
     workers = capacity.plan_inference("Running the model")
     batches = stream(items, lambda item: _packed(lambda: read(item)), on_this_node)
-    if capacity.embedded_cores() and not workers.gpus:
-        # One actor would use every core of this machine, as this process can without starting one.
-        placed = model.to("cpu")
-        return (compute(placed, batch) for batch in _unpacked(batches))
+    at_once = _BATCHES_JOINED["cuda" if workers.gpus else "cpu"] if join else None
     results = batches.repartition(target_num_rows_per_block=1).map_batches(
         _ModelActor,
         # The reference is in a list, so that Ray passes it on unread and the plan stays small.
-        fn_constructor_args=([ray.put(model)], compute, workers),
-        batch_size=None,
+        fn_constructor_args=([ray.put(model)], compute, workers, join),
+        batch_size=at_once,
         compute=ActorPoolStrategy(min_size=1, max_size=workers.count),
         num_cpus=workers.cpus,
         num_gpus=workers.gpus,
@@ -92,16 +93,21 @@ def run_model(
 
 class _ModelActor:
     def __init__(
-        self, reference: list[Any], compute: Callable[[Any, Any], Any], workers: capacity.Workers
+        self,
+        reference: list[Any],
+        compute: Callable[[Any, Any], Any],
+        workers: capacity.Workers,
+        join: bool,
     ) -> None:
         self.model = ray.get(reference[0]).to("cuda" if workers.gpus else "cpu")
-        self.compute, self.threads = compute, workers.threads
+        self.compute, self.threads, self.join = compute, workers.threads, join
 
     def __call__(self, block: Block) -> Iterator[Block]:
         from kallos.compute.devices import use_threads
 
         use_threads(self.threads)
-        yield from _packed(lambda: (self.compute(self.model, batch) for batch in _values(block)))
+        batches = joined(_values(block), self.model.batch_size) if self.join else _values(block)
+        yield from _packed(lambda: (self.compute(self.model, batch) for batch in batches))
 
 
 def _packed(produce: Callable[[], Iterable[Any]]) -> Iterator[Block]:

@@ -40,6 +40,9 @@ class Card(BaseModel):
     preprocessing: Preprocessing
     # True where it has a model of each rater's taste, under that person's name.
     holds_rater_names: bool = False
+    # The most that fp16 on a GPU moved a score when it was registered, as a share of the ratings'
+    # spread. None if that was not measured, and it then scores in fp32.
+    fp16_error: float | None = None
     # How it was made and how well it did: the recipe, the data, the figures. Scoring ignores it.
     provenance: dict[str, Any] = {}
 

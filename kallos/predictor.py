@@ -12,6 +12,7 @@ from PIL import Image
 from kallos import bundle
 from kallos.compute.devices import default_device
 from kallos.compute.inference import Inference, check_finite
+from kallos.compute.precision import fp16_holds
 from kallos.data.images import check_file_size
 from kallos.data.rows import Row, Rows, stack
 from kallos.errors import Refusal, or_raise
@@ -26,7 +27,8 @@ ImageInput = bytes | str | PathLike[str] | Image.Image
 class Predictor(Inference):
     def __init__(self, folder: str | PathLike[str], device: str | None = None) -> None:
         self.card = bundle.read_card(Path(folder))
-        super().__init__(bundle.load_task(Path(folder)), bundle.read_graphs(Path(folder)))
+        task, graphs = bundle.load_task(Path(folder)), bundle.read_graphs(Path(folder))
+        super().__init__(task, graphs, fp16_holds(self.card.fp16_error))
         self.to(device or default_device())
 
     def score(

@@ -40,7 +40,9 @@ def assess(
     rows: list[Row] = []
     failures: dict[int, str] = {}
     with progress_bar("Evaluating", len(selection)) as show:
-        batches = executor.run_model(model, selection.pieces, read, Inference.evaluate_rows, images)
+        batches = executor.run_model(
+            model, selection.pieces, read, Inference.evaluate_rows, images, join=True
+        )
         for position, outcome in enumerate(outcome for batch in batches for outcome in batch):
             if isinstance(outcome, Exception):
                 failures[position] = str(outcome)

@@ -27,8 +27,9 @@ def reader_for(model: Inference, selections: Sequence[Selection], executor: Exec
     task, caches = model.task, {}
     failures: dict[str, Exception] = {}
     pieces = [piece for selection in selections for piece in selection.pieces]
+    precision = model.settle_precision(executor.device)
     for column in task.precomputed:
-        leases.hold(name := f"{FEATURES}/{column.cache_key()}")
+        leases.hold(name := f"{FEATURES}/{column.cache_key(precision)}")
         folder = environment.storage() / name
         failures |= _fill(FeatureCache.open(folder), model, column, pieces, executor)
         caches[column.name] = FeatureCache.open(folder)
@@ -55,17 +56,18 @@ def _fill(
     say(f"Computing {name} for {total} images")
     folder, should_export = cache.folder, total >= _FEWEST_IMAGES_TO_EXPORT
 
-    def read(piece: Piece) -> Iterator[dict[str, Row | Exception]]:
+    def read(piece: Piece) -> Iterator[list[tuple[str, Row | Exception]]]:
         rest = iter(squares_of(piece, view).items())
-        while batch := dict(itertools.islice(rest, _IMAGES_A_WRITE)):
+        while batch := list(itertools.islice(rest, _IMAGES_A_WRITE)):
             yield batch
 
-    def store(model: Inference, batch: dict[str, Row | Exception]) -> tuple[int, dict]:
+    def store(model: Inference, batch: list[tuple[str, Row | Exception]]) -> tuple[int, dict]:
         nonlocal should_export
         if should_export:
             should_export = False
             model.export_frozen_encoders()
-        values = dict(zip(batch, model.precompute(name, list(batch.values())), strict=True))
+        pictures, rows = zip(*batch, strict=True)
+        values = dict(zip(pictures, model.precompute(name, rows), strict=True))
         failed = {key: value for key, value in values.items() if isinstance(value, Exception)}
         write_part(folder, {key: value for key, value in values.items() if key not in failed})
         return len(batch), failed
@@ -73,7 +75,7 @@ def _fill(
     done = 0
     failures: dict[str, Exception] = {}
     with progress_bar(f"Computing {name}", total) as show:
-        for rows, failed in executor.run_model(model, lacking, read, store, total):
+        for rows, failed in executor.run_model(model, lacking, read, store, total, join=True):
             failures |= failed
             show(done := done + rows)
     return failures

@@ -22,7 +22,7 @@ from kallos.errors import Refusal
 from kallos.evaluation.evidence import Evidence
 from kallos.evaluation.metrics import Metrics
 from kallos.tasks.task import CrossValidation
-from training import checkpoint
+from training import checkpoint, fp16_check
 from training.assessment import assess
 from training.evidence import gather
 from training.parts import revisions
@@ -76,6 +76,9 @@ class Training:
     def save(self, folder: Path, name: str) -> Path:
         task = self.prepared.task.cpu()
         bundle.save(task, folder, name, self.prepared.seen, self._provenance())
+        with Executor() as executor:
+            error = fp16_check.score_error(task, self.prepared.splits["train"], executor)
+        bundle.read_card(folder).model_copy(update={"fp16_error": error}).write(folder)
         if task.raters:
             say(
                 f"The bundle holds the names of {len(task.raters)} raters, and each one's taste. "
@@ -103,10 +106,11 @@ class Training:
 
 
 def precompute(prepared: Prepared, executor: Executor) -> RowReader:
-    model = Inference(prepared.task)
+    allows_fp16 = fp16_check.features_hold(prepared.task, prepared.splits["train"], executor)
+    model = Inference(prepared.task, allows_fp16=allows_fp16)
     reader = reader_for(model, list(prepared.splits.values()), executor)
     # Workers need the card that the executor may have used.
-    model.to("cpu")
+    Inference(prepared.task).to("cpu")
     _check_watch(prepared, reader)
     return reader
 

@@ -5,7 +5,7 @@ A graph holds no weights. It takes the encoder's own, by name, when it first run
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +20,8 @@ _FATAL_ONLY = 4
 class Exportable(nn.Module, ABC):
     # Set only once the weights will not change again.
     graph: "Graph | None" = None
+    # Set by `Inference`, for a model that has passed its check.
+    in_fp16 = False
 
     @abstractmethod
     def compute(self, *inputs: Tensor) -> Sequence[Tensor]:
@@ -30,9 +32,19 @@ class Exportable(nn.Module, ABC):
         """Random inputs. Each size that may vary between calls must vary with `rows`."""
 
     def run(self, *inputs: Tensor) -> Sequence[Tensor]:
-        if self.graph and inputs[0].is_cpu and not torch.is_grad_enabled():
+        if self.graph and inputs[0].is_cpu and not (torch.is_grad_enabled() or self.in_fp16):
             return self.graph(*inputs)
-        return self.compute(*inputs)
+        return self.in_its_precision(lambda: self.compute(*inputs))
+
+    def in_its_precision(self, compute: Callable[[], Sequence[Tensor]]) -> Sequence[Tensor]:
+        """The outputs are fp32 either way. An encoder that overflows stays in fp32 from then on."""
+        if self.in_fp16 and not torch.is_grad_enabled():
+            with torch.autocast(next(self.parameters()).device.type, torch.float16):
+                outputs = [output.float() for output in compute()]
+            if torch.stack([output.sum() for output in outputs]).isfinite().all():
+                return outputs
+            self.in_fp16 = False
+        return compute()
 
 
 def exportable_encoders(network: nn.Module) -> dict[str, Exportable]:

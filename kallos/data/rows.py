@@ -15,7 +15,7 @@
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,17 @@ def stack(single_rows: Sequence[Row]) -> Rows:
 
 def unstack(rows: Rows) -> list[Row]:
     return [dict(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=True)]
+
+
+def joined(batches: Iterable[list[Any]], fewest: int) -> Iterator[list[Any]]:
+    """Neighbouring lists as one, as soon as they have that many rows between them."""
+    held: list[Any] = []
+    for batch in batches:
+        if len(held := held + batch) >= fewest:
+            yield held
+            held = []
+    if held:
+        yield held
 
 
 def column(values: Sequence[Any]) -> np.ndarray:

@@ -120,8 +120,10 @@ class Bert(TextEncoder, Exportable):
         self, embedded: Tensor, segments: Tensor, positions: Tensor, mask: Tensor
     ) -> Tensor:
         """The last layer's first token [B, width]. BERT adds segments and positions, and norms."""
-        way = self.forward_grouped if embedded.is_cpu else self.forward_packed
-        return way(embedded, segments, positions, mask)
+        inputs = embedded, segments, positions, mask
+        if embedded.is_cpu:
+            return self.forward_grouped(*inputs)
+        return self.in_its_precision(lambda: [self.forward_packed(*inputs)])[0]
 
     def forward_grouped(
         self, embedded: Tensor, segments: Tensor, positions: Tensor, mask: Tensor

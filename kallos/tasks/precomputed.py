@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from kallos.compute.devices import upload
+from kallos.compute.precision import Precision
 from kallos.data import preprocessing
 from kallos.data.rows import Rows
 from kallos.data.views import View
@@ -40,10 +41,10 @@ class Precomputed(ABC):
         with torch.no_grad():
             return self.compute(upload(pixels, next(self.network.parameters()).device))
 
-    def cache_key(self) -> str:
+    def cache_key(self, precision: Precision = "fp32") -> str:
         """Through JSON, so that it is the same before a bundle is saved and after."""
         weights = weights_digest(self.network.state_dict().values())
-        recipe = (type(self).__name__, self.variant, self.view, preprocessing.VERSION, "fp32")
+        recipe = (type(self).__name__, self.variant, self.view, preprocessing.VERSION, precision)
         text = json.dumps([recipe, weights], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 

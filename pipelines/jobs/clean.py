@@ -10,6 +10,7 @@ from cluster.data.contents import Contents
 from cluster.data.dataset import SHARED_CONTENTS, STORED, DataSet, is_data_set
 from cluster.storage import Location
 from kallos import bundle
+from kallos.compute.precision import PRECISIONS
 from pipelines.ingest.unpacking import UNPACKING
 from pipelines.jobs.delete import Removal, run_folders, size_of
 from training.precompute import FEATURES
@@ -28,9 +29,10 @@ def plan_cleaning(everything: bool) -> list[Removal]:
         folder / "checkpoints" for run in runs.keys() - spared for folder, _ in run_folders(run)
     ]
     features = {
-        f"{FEATURES}/{column.cache_key()}"
+        f"{FEATURES}/{column.cache_key(precision)}"
         for version in aliased
         for column in bundle.load_task(version.bundle()).precomputed
+        for precision in PRECISIONS
     }
     unused_features = [f for f in _folders(storage / FEATURES) if _name(f) not in features | in_use]
     users = [tracking.client().get_run(version.run_id) for version in aliased]

@@ -1,6 +1,10 @@
+import itertools
 import os
 import threading
+import time
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from cluster import executor
@@ -17,6 +21,39 @@ def test_results_keep_their_order_when_the_first_is_the_slowest(monkeypatch):
         return 2 * item
 
     assert list(Executor().map(double, range(9), images=9)) == list(range(0, 18, 2))
+
+
+@pytest.mark.slow
+def test_processes_stream_an_endless_item_in_order_and_end_with_the_job(tmp_path):
+    def batches(item):
+        for number in range(3) if item < 20 else itertools.count():
+            (tmp_path / f"{item}-{number}").touch()
+            yield item, number, os.getpid()
+
+    def refusing(item):
+        yield item
+        raise Refusal("the rest is refused")
+
+    with Executor() as own:
+        results = own.read(refusing, [7], executor.FEWEST_IMAGES_FOR_PROCESSES)
+        assert next(results) == 7
+        with pytest.raises(Refusal, match=r"^the rest is refused$"):
+            next(results)
+        results = own.read(batches, range(21), executor.FEWEST_IMAGES_FOR_PROCESSES)
+        first = list(itertools.islice(results, 100))
+        time.sleep(0.3)
+        assert len(list(tmp_path.iterdir())) < 130
+    expected = [*itertools.product(range(20), range(3)), *((20, n) for n in range(40))]
+    assert [batch[:2] for batch in first] == expected
+    assert not any(psutil.pid_exists(batch[2]) for batch in first)
+
+
+def test_small_batches_are_joined_to_fill_the_models():
+    model = SimpleNamespace(to=lambda device: SimpleNamespace(batch_size=5))
+    results = Executor().run_model(
+        model, range(4), lambda n: [[n, n]], lambda _, b: b, 8, join=True
+    )
+    assert list(results) == [[0, 0, 1, 1, 2, 2], [3, 3]]
 
 
 def test_it_reads_only_a_little_ahead_of_the_model():

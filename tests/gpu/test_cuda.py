@@ -15,12 +15,15 @@ import torch
 from benchmarks.stand_ins import synthetic_rows, untrained
 from kallos import bundle
 from kallos.compute.devices import place, upload
+from kallos.compute.inference import Inference
 from kallos.compute.micro_batches import rows_that_fit
+from kallos.compute.onnx_runtime import exportable_encoders
 from kallos.compute.optimisation import make_optimiser, optimise, ready_for_training
 from kallos.config import descriptions
 from kallos.data.seen import Seen
 from kallos.predictor import Predictor
 from kallos.synthetic.photos import draw_photo
+from kallos.tasks.scorer import ScoringTask
 from training import checkpoint
 from training.events import MicroBatchFitted
 from training.loop import Loop
@@ -110,6 +113,45 @@ def test_a_model_trained_on_the_gpu_resumes_and_answers_alike_on_the_cpu(on_cpu,
     if "caption" in routes:
         assert there.caption(image, beam=3)["comment"]
         assert there.attention(image).width > 0
+
+
+def test_fp16_scores_agree_with_the_cpus_and_need_a_passed_check(on_cpu, tmp_path):
+    _, task, _ = on_cpu
+    if not isinstance(task, ScoringTask):
+        pytest.skip("it gives no scores")
+    bundle.save(task, folder := tmp_path / "bundle", "model", Seen(), {})
+    photos = [draw_photo(number, comments=True) for number in range(8)]
+
+    def scores(device, error):
+        bundle.read_card(folder).model_copy(update={"fp16_error": error}).write(folder)
+        model = Predictor(folder, device)
+        replies = model.score_rows([model.prepare(p.picture, p.comments) for p in photos])
+        in_fp16 = {encoder.in_fp16 for encoder in exportable_encoders(model.task).values()}
+        return np.array([reply["score"] for reply in replies]), True in in_fp16
+
+    expected, in_fp16 = scores("cpu", 0.001)
+    assert not in_fp16
+    for error in None, 0.02:
+        found, in_fp16 = scores("cuda", error)
+        assert (found, in_fp16) == (pytest.approx(expected, abs=1e-3), False)
+    found, in_fp16 = scores("cuda", 0.001)
+    assert in_fp16 == bool(exportable_encoders(task))
+    assert found == pytest.approx(expected, abs=0.01 * np.mean(task.ratings.spreads))
+
+
+def test_a_batch_shrinks_to_fit_a_small_card(hub):
+    _, task = untrained("quick", hub)
+    model, (column, *_) = Inference(task, allows_fp16=True).to("cuda"), task.precomputed
+    rows = [{"pixels": np.zeros((column.view.size, column.view.size, 3), np.uint8)}] * 256
+    torch.cuda.empty_cache()
+    room = torch.cuda.memory_reserved() + 10**9
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    try:
+        values = model.precompute(column.name, rows)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert {value.dtype.name for value in values} == {"float32"}
+    assert 1 < model.batch_size < 256
 
 
 @pytest.mark.parametrize("name", ["mmmb", "bert", "convmae"])
