@@ -14,11 +14,12 @@ import pyarrow as pa
 from PIL import Image
 from pyarrow import parquet
 
+from benchmarks.batch_scoring import forget_scored_files
 from benchmarks.materials import Materials
 from benchmarks.scaling import FLAT, measure_command
 from benchmarks.timing import Figure
 
-# Both are enough for Ray to be used.
+# Both are enough for the work to leave the command's own process.
 _FEW, _MANY = 5_000, 50_000
 _IMAGES_A_TAR = 5_000
 _TINY = ("model.encoder=timm/test_resnet", "model.pretrained=false", "model.image_size=32")
@@ -38,6 +39,8 @@ def score_from_containers(materials: Materials) -> Iterator[Figure]:
     measure_command("train", "quick-tiny", *settings, "--data", data, "--name", "tiny")
 
     def arguments(source: Path) -> list[object]:
+        # Every form holds the same files, whose features the first would leave for the others.
+        forget_scored_files()
         return ["score", "tiny", source, "--out", source.with_name(f"{source.name}-scores.jsonl")]
 
     return _compare(materials, "score", arguments)

@@ -15,12 +15,13 @@ import psutil
 import requests
 from PIL import Image
 
+from benchmarks.batch_scoring import forget_scored_files
 from benchmarks.materials import Materials
 from benchmarks.timing import Figure
 from pipelines.jobs.serve import free_port, serving
 from serving.options import ServeOptions
 
-# Both are large enough to go to Ray, even after the split.
+# Both are large enough to leave the command's own process, even after the split.
 _SIZES = (2_400, 24_000)
 FLAT = 1.15
 _REQUESTS = 5000
@@ -71,7 +72,7 @@ def ten_times_the_rows(materials: Materials) -> Iterator[Figure]:
     measured: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for rows in _SIZES:
         images, data = materials.scratch / f"rows-{rows}", materials.scratch / f"set-{rows}"
-        table, name = write_table(images, rows), f"nima-{rows}"
+        table = write_table(images, rows)
         measured["ingest"].append(
             measure_command("ingest", table, "--images", images, "--out", data)
         )
@@ -79,9 +80,13 @@ def ten_times_the_rows(materials: Materials) -> Iterator[Figure]:
         for recipe in ("quick", "nima"):
             arguments = ("--data", data, "--name", f"{recipe}-{rows}", *options)
             measured[f"train {recipe}"].append(measure_command("train", recipe, *arguments))
-        measured["score"].append(
-            measure_command("score", name, images, "--out", data / "scores.parquet")
-        )
+        # The smaller table's files are among the larger's, and must not be known already.
+        forget_scored_files()
+        for recipe in ("quick", "nima"):
+            out = data / f"{recipe}.parquet"
+            measured[f"score {recipe}"].append(
+                measure_command("score", f"{recipe}-{rows}", images, "--out", out)
+            )
     sizes = f"at {_SIZES[0]:,} and {_SIZES[1]:,} rows"
     (few, _), (many, _) = measured["ingest"]
     yield Figure(

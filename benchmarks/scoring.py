@@ -11,6 +11,7 @@ import requests
 import torch
 from torch import nn
 
+from benchmarks.batch_scoring import forget_scored_files
 from benchmarks.materials import Materials
 from benchmarks.timing import Figure, medians_in_turn, ms
 from kallos.compute.kernels import use_fast_linear
@@ -69,6 +70,7 @@ class _Caller:
 
 def batch_score(materials: Materials) -> Iterator[Figure]:
     photos = list(map(str, materials.photos))[: _WARM_UP_IMAGES + _TIMED_IMAGES]
+    forget_scored_files()
     times = [time.perf_counter() for _ in score(str(materials.bundle("quick")), photos, ())]
     ours = _GFLOP_AN_IMAGE * _TIMED_IMAGES / (times[-1] - times[_WARM_UP_IMAGES - 1])
 

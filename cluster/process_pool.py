@@ -96,7 +96,7 @@ def _start(parent: int) -> None:
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     # Every reader needs these, and they load here while the model does.
     import cluster.data.containers
-    import cluster.data.feature_cache  # noqa: F401
+    import cluster.data.file_cache  # noqa: F401
 
 
 def _end_with(parent: int) -> None:

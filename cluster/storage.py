@@ -143,9 +143,11 @@ class Location:
         with self.filesystem.open_input_file(self.path) as file:
             return parquet.ParquetFile(file).read(columns, use_threads=False)
 
-    def write_table(self, table: pa.Table) -> None:
+    def write_table(self, table: pa.Table, compression: str = "snappy") -> None:
         stream = pa.BufferOutputStream()
-        parquet.write_table(table, stream, use_dictionary=False, write_statistics=False)
+        parquet.write_table(
+            table, stream, compression=compression, use_dictionary=False, write_statistics=False
+        )
         self.write(stream.getvalue())
 
     def remove_folder(self) -> None:

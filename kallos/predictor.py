@@ -1,7 +1,7 @@
 """A bundle in use. Python, evaluation, the gate, scoring, MLflow and HTTP all answer through it."""
 
-import io
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -13,15 +13,26 @@ from kallos import bundle
 from kallos.compute.devices import default_device
 from kallos.compute.inference import Inference, check_finite
 from kallos.compute.precision import fp16_holds
-from kallos.data.images import check_file_size
-from kallos.data.rows import Row, Rows, stack
-from kallos.errors import Refusal, or_raise
+from kallos.compute.threads import in_threads
+from kallos.data.rows import Row, Rows, joined, stack, unstack
+from kallos.encoders.image import ImageEncoder
+from kallos.errors import Refusal, attempt, or_raise
+from kallos.given_images import ImageInput, encoded, is_one_image
 from kallos.models.captioner import Captioner
-from kallos.tasks.predictions import Caption, Description, Identity, Prediction, check_rater
+from kallos.tasks.precomputed import Precomputed
+from kallos.tasks.predictions import (
+    Caption,
+    Description,
+    Failure,
+    Identity,
+    Prediction,
+    check_rater,
+)
 from kallos.tasks.scorer import ScoringTask
 from kallos.visuals import heat_maps, overlays
 
-ImageInput = bytes | str | PathLike[str] | Image.Image
+Comments = str | Sequence[str] | None
+_IMAGES_A_TASK = 8
 
 
 class Predictor(Inference):
@@ -37,10 +48,51 @@ class Predictor(Inference):
         comments: str | Sequence[str] | None = None,
         rater: str | None = None,
     ) -> Prediction:
-        """The crowd's prediction, or a rater's, for a path, a file's bytes or a Pillow image."""
+        """The crowd's prediction, or a rater's, for an image in any form of `ImageInput`."""
         check_rater(self.describe(), rater)
         row = self.prepare(image, comments) | {"rater": rater or ""}
         return or_raise(self.score_rows([row])[0])
+
+    def score_many(
+        self,
+        images: Iterable[ImageInput | None],
+        comments: Iterable[Comments] | None = None,
+        rater: str | None = None,
+    ) -> Iterator[Prediction | Failure]:
+        """A prediction or an `error` for each image, in order. `comments` has an entry for each.
+
+        The images are taken a few batches ahead of the answers, so there may be any number.
+        """
+        self.scorer  # noqa: B018  A model that gives no scores is refused at once.
+        check_rater(self.describe(), rater)
+        batches = self._prepared_batches(images, comments, {"rater": rater or ""})
+        return (
+            Failure(error=str(reply)) if isinstance(reply, Exception) else reply
+            for batch in batches
+            for reply in self.score_rows(batch)
+        )
+
+    def embed(self, images: Iterable[ImageInput]) -> np.ndarray:
+        """Each image's features, as float32 [N, D]. An image that fails raises."""
+        encoders = (part for part in self.task.children() if isinstance(part, ImageEncoder))
+        encoder, columns = next(encoders, None), self.feature_columns
+        if not (columns or encoder):
+            raise Refusal(f"{self.card.name} is a {self.card.task} model, which gives no features.")
+
+        def features(rows: Rows) -> list[np.ndarray]:
+            if columns:
+                return list(np.hstack([column.for_callers(rows) for column in columns]))
+            assert encoder is not None
+            pixels = rows[next(iter(self.card.preprocessing.views))]
+            return list(encoder(self.task.tensor(pixels)).pooled.cpu().numpy())
+
+        found: list[np.ndarray] = []
+        for batch in self._prepared_batches(images, None, {}):
+            for values in self.run(features, batch):
+                if isinstance(values, Exception):
+                    raise type(values)(f"The image at index {len(found)}: {values}") from values
+                found.append(values)
+        return np.stack(found) if found else np.empty((0, 0), np.float32)
 
     def caption(self, image: ImageInput, beam: int | None = None) -> Caption:
         """The comment that a captioner, or the one inside a scorer, writes for the image."""
@@ -48,7 +100,7 @@ class Predictor(Inference):
 
     def attention(self, image: ImageInput, beam: int | None = None) -> Image.Image:
         """The caption, with a picture of where the captioner looked for each word."""
-        data = _encoded(image)
+        data = encoded(image)
         with torch.no_grad():
             features = self._captioner_features(stack([self.prepare(data)]))
             (text,) = self.captioner.generate(features, beam)
@@ -62,14 +114,36 @@ class Predictor(Inference):
         comments: str | Sequence[str] | None = None,
     ) -> Image.Image:
         """The picture, with the regions that raise its score or one attribute lit up."""
-        data = _encoded(image)
+        data = encoded(image)
         heat = self.heat_map(self.prepare(data, comments), attribute)
         return overlays.heat_over(overlays.backdrop(data), heat)
 
     def prepare(self, image: ImageInput | None, comments: str | Sequence[str] | None = None) -> Row:
         """Decode and clean one input, apart from any batch that its faults could spoil."""
-        listed = [comments] if isinstance(comments, str) else list(comments or ())
-        return self.card.preprocessing.request(None if image is None else _encoded(image), listed)
+        data = None if image is None else encoded(image)
+        return self.card.preprocessing.request(data, _listed(comments))
+
+    @property
+    def feature_columns(self) -> list[Precomputed]:
+        """The frozen features, if they are all that the model reads. Only its head is its own."""
+        preprocessing, columns = self.card.preprocessing, self.task.precomputed
+        reads_more = preprocessing.views.keys() - {column.input_name for column in columns}
+        return [] if reads_more or preprocessing.cleaning else columns
+
+    def with_features(self, prepared: Sequence[Row | Exception]) -> list[Row | Exception]:
+        """The rows, with any `feature_columns` in place of the pixels that they follow from."""
+        pixels = {column.input_name for column in self.feature_columns}
+
+        def features(rows: Rows) -> list[Row]:
+            return unstack({k: v for k, v in self.task.collate(rows).items() if k not in pixels})
+
+        lacking = {
+            place: row
+            for place, row in enumerate(prepared)
+            if not isinstance(row, Exception) and pixels & row.keys()
+        }
+        computed = dict(zip(lacking, self.run(features, list(lacking.values())), strict=True))
+        return [computed.get(place, row) for place, row in enumerate(prepared)]
 
     def score_rows(self, prepared: Sequence[Row | Exception]) -> list[Prediction | Exception]:
         """A row may name a `rater`, who must have passed `check_rater`."""
@@ -143,6 +217,27 @@ class Predictor(Inference):
         name, version = self.card.name, self.card.version
         return {"model": name, "version": version} if version else {"model": name}
 
+    def _prepared_batches(
+        self, images: Iterable[ImageInput | None], comments: Iterable[Comments] | None, extra: Row
+    ) -> Iterator[list[Row | Exception]]:
+        """Decoded on threads, while the caller computes."""
+        if is_one_image(images) or isinstance(comments, str):
+            raise Refusal("Give a list or other iterable, with an entry for each image.")
+        # Pixels in memory are copied at once, because the caller may reuse or close them.
+        held = (
+            image if isinstance(image, str | PathLike | None) else attempt(encoded, image)
+            for image in images
+        )
+        each = itertools.repeat(None) if comments is None else comments
+        pairs = zip(held, each, strict=comments is not None)
+
+        def prepare(image: ImageInput | Refusal | None, said: Comments) -> Row:
+            return self.prepare(or_raise(image), said) | extra
+
+        tasks = iter(lambda: list(itertools.islice(pairs, _IMAGES_A_TASK)), [])
+        rows = in_threads(lambda task: [attempt(prepare, *pair) for pair in task], tasks)
+        return joined(rows, self.batch_size)
+
     def _find_captioner(self) -> Captioner | None:
         return next((part for part in self.task.modules() if isinstance(part, Captioner)), None)
 
@@ -152,18 +247,8 @@ class Predictor(Inference):
         return captioner.encode(captioner.tensor(pixels))
 
 
-def _encoded(image: ImageInput) -> bytes:
-    if isinstance(image, bytes):
-        return image
-    if isinstance(image, Image.Image):
-        # Through a lossless file, so that its orientation and colours meet the one reader.
-        file = io.BytesIO()
-        kind = "TIFF" if image.mode in ("CMYK", "LAB", "F", "YCbCr") else "PNG"
-        profile = image.info.get("icc_profile")
-        image.save(file, kind, exif=image.getexif(), icc_profile=profile, compress_level=1)
-        return file.getvalue()
-    try:
-        check_file_size(Path(image).stat().st_size)
-        return Path(image).read_bytes()
-    except OSError as error:
-        raise Refusal(f"{image} cannot be read: {error.strerror}") from error
+def _listed(comments: Comments) -> list[str]:
+    """A table's empty cell is None or NaN."""
+    if comments is None or isinstance(comments, float):
+        return []
+    return [comments] if isinstance(comments, str) else list(comments)

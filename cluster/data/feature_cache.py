@@ -1,14 +1,16 @@
 """Precomputed columns in storage, by picture, shared by every run and data set."""
 
+import functools
 import io
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib import format as npy
 from pyarrow import parquet
 
 from cluster.storage import Location
@@ -16,6 +18,8 @@ from cluster.storage import Location
 _INDEX = "index.npz"
 # These wait for S3, and do little else.
 _READING_THREADS = 8
+# In a .npy file: after the signature, the version, and two bytes that give the header's length.
+_HEADER_START = 10
 
 
 @dataclass(frozen=True)
@@ -59,14 +63,16 @@ class FeatureCache:
         """The values of those that it has."""
         wanted, numbers = set(pictures), np.unique(self._parts_of(pictures))
 
-        def read_part(name: str) -> dict[str, Any]:
-            table = parquet.ParquetFile(pa.BufferReader((self.folder / name).read())).read()
-            pairs = zip(table["picture"].to_pylist(), table["value"], strict=True)
-            return {key: np.load(io.BytesIO(v.as_py()))[()] for key, v in pairs if key in wanted}
-
+        files = [self.folder / name for name in self.parts[numbers[numbers >= 0]].tolist()]
         with ThreadPoolExecutor(_READING_THREADS) as threads:
-            parts = threads.map(read_part, self.parts[numbers[numbers >= 0]].tolist())
+            parts = threads.map(lambda file: read_part(file, wanted), files)
             return {key: value for part in parts for key, value in part.items()}
+
+    def part_of(self, picture: str) -> Location:
+        """Raises KeyError if it is in none."""
+        if (number := self._parts_of([picture])[0]) < 0:
+            raise KeyError(picture)
+        return self.folder / str(self.parts[number])
 
     def _parts_of(self, pictures: Sequence[str]) -> np.ndarray:
         """The number of each one's part, or -1."""
@@ -76,11 +82,18 @@ class FeatureCache:
         return np.where(self.keys[places] == keys, self.part_of_key[places], -1)
 
 
+def read_part(file: Location, wanted: Container[str] | None = None) -> dict[str, Any]:
+    table = parquet.ParquetFile(pa.BufferReader(file.read())).read(use_threads=False)
+    pairs = zip(table["picture"].to_pylist(), table["value"], strict=True)
+    return {key: _from_bytes(v.as_py()) for key, v in pairs if wanted is None or key in wanted}
+
+
 def write_part(folder: Location, values: Mapping[str, Any]) -> None:
     """Add values, by picture, for whoever opens the cache next."""
     if values:
         table = pa.table({"picture": list(values), "value": list(map(_as_bytes, values.values()))})
-        (folder / f"{uuid.uuid4().hex}.parquet").write_table(table)
+        # Floats do not compress.
+        (folder / f"{uuid.uuid4().hex}.parquet").write_table(table, compression="none")
 
 
 def _keys(pictures: Sequence[str]) -> np.ndarray:
@@ -92,6 +105,29 @@ def _keys_in(part: Location) -> np.ndarray:
 
 
 def _as_bytes(value: np.ndarray | str) -> bytes:
-    file = io.BytesIO()
-    np.save(file, value, allow_pickle=False)
+    """As `np.save` writes it. That would spend longer on each header than on the values."""
+    array = np.asarray(value)
+    return _header(array.dtype, array.shape) + array.tobytes()
+
+
+def _from_bytes(data: bytes) -> Any:
+    start = _HEADER_START + int.from_bytes(data[_HEADER_START - 2 : _HEADER_START], "little")
+    shape, is_fortran, dtype = _layout(data[:start])
+    return np.ndarray(shape, dtype, data, start, order="F" if is_fortran else "C")[()]
+
+
+@functools.lru_cache(maxsize=256)
+def _header(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
+    assert not dtype.hasobject
+    fields = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    npy.write_array_header_1_0(file := io.BytesIO(), fields)
     return file.getvalue()
+
+
+@functools.lru_cache(maxsize=256)
+def _layout(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    npy.read_magic(file := io.BytesIO(header))
+    shape, is_fortran, dtype = npy.read_array_header_1_0(file)
+    if dtype.hasobject:
+        raise ValueError("A stored feature holds Python objects, which are never loaded.")
+    return shape, is_fortran, dtype

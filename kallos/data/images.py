@@ -1,11 +1,14 @@
 """The one image reader: any accepted file becomes upright, opaque, 8-bit sRGB."""
 
+import contextlib
 import functools
 import io
 import warnings
+from collections.abc import Iterator
 from typing import IO
 
 import numpy as np
+import simplejpeg
 from PIL import ExifTags, Image, ImageCms, JpegImagePlugin, UnidentifiedImageError
 
 from kallos.data import image_checks
@@ -19,6 +22,7 @@ MAX_BYTES = 512 * 2**20
 FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF")
 FORMAT_NAMES = "JPEG, PNG, WebP, HEIC, AVIF, TIFF, BMP or GIF"
 SIGNATURE_BYTES = 32
+_MOST_PIXELS_TO_COPY = 30_000_000
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -36,25 +40,30 @@ def decode(data: bytes, at_least: int | None = None) -> Image.Image:
     if not data:
         raise Refusal("the file is empty")
     check_file_size(len(data))
-    try:
+    with _refusing_damage():
         image = _checked(data)
         if image.width * image.height > MAX_PIXELS:
             half = min(image.size) // 2
             at_least = min(at_least or half, half)
-        if at_least:
-            image.draft(None, (at_least, at_least))
-        image.load()
-        turn = _upright_turn(image)
-        picture = _to_srgb(image)
-    except Refusal:
-        raise
-    except Image.DecompressionBombError:
-        raise TooLarge(f"the image has more than {MAX_PIXELS // 10**6} megapixels") from None
-    except UnidentifiedImageError:
-        raise Refusal(f"the file is not a readable image ({FORMAT_NAMES})") from None
-    except Exception as error:  # Decoders raise nearly any type on damaged input.
-        raise Refusal(f"the image is truncated or corrupt: {error}") from error
-    return picture if turn is None else picture.transpose(turn)
+        if isinstance(image, JpegImagePlugin.JpegImageFile):
+            image = _decoded_jpeg(image, data, at_least)
+        return _as_shown(image)
+
+
+def as_shown(image: Image.Image) -> Image.Image:
+    """What `decode` would make of an image that Pillow has opened already."""
+    with _refusing_damage():
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        if not image.width * image.height:
+            raise Refusal("the image has no pixels")
+        return _as_shown(image)
+
+
+def ending_of(data: bytes) -> str:
+    """What a file of this image is usually called."""
+    kind = _open(io.BytesIO(data)).format or ""
+    return {"JPEG": ".jpg", "MPO": ".jpg", "HEIF": ".heic"}.get(kind, f".{kind.lower()}")
 
 
 def square_pixels(data: bytes, size: int) -> np.ndarray:
@@ -113,16 +122,52 @@ def _open(file: IO[bytes]) -> Image.Image:
 
 
 def _checked(data: bytes) -> Image.Image:
-    """The image, not yet decoded, once it is known to fit in memory and to be whole."""
+    """The image, not yet decoded, once it is known to fit in memory."""
     image = _open(io.BytesIO(data))
     is_jpeg = isinstance(image, JpegImagePlugin.JpegImageFile)
     most = MAX_JPEG_PIXELS if is_jpeg and not image.info.get("progressive") else MAX_PIXELS
     if image.width * image.height > most:
         raise TooLarge(f"the image has more than {most // 10**6} megapixels")
     image_checks.check_is_its_picture(image, data)
-    if is_jpeg and (whole := image_checks.whole_jpeg(image, data)) is not data:
-        return _open(io.BytesIO(whole))
     return image
+
+
+def _decoded_jpeg(image: Image.Image, data: bytes, at_least: int | None) -> Image.Image:
+    """simplejpeg gives Pillow's pixels, and shows in the same pass that the file is whole."""
+    reduced = (at_least, at_least) if at_least else None
+    full_size = image.size
+    image.draft(None, reduced)
+    # A large picture is left to Pillow, which needs no second copy of it.
+    if image.mode == "RGB" and image.width * image.height <= _MOST_PIXELS_TO_COPY:
+        width, height = (0, 0) if image.size == full_size else image.size
+        with contextlib.suppress(ValueError):
+            pixels = simplejpeg.decode_jpeg(data, min_width=width, min_height=height)
+            if (picture := Image.fromarray(pixels)).size == image.size:
+                picture.info = image.info
+                return picture
+    if (whole := image_checks.whole_jpeg(image, data)) is not data:
+        (image := _open(io.BytesIO(whole))).draft(None, reduced)
+    return image
+
+
+def _as_shown(image: Image.Image) -> Image.Image:
+    image.load()
+    turn, picture = _upright_turn(image), _to_srgb(image)
+    return picture if turn is None else picture.transpose(turn)
+
+
+@contextlib.contextmanager
+def _refusing_damage() -> Iterator[None]:
+    try:
+        yield
+    except Refusal:
+        raise
+    except Image.DecompressionBombError:
+        raise TooLarge(f"the image has more than {MAX_PIXELS // 10**6} megapixels") from None
+    except UnidentifiedImageError:
+        raise Refusal(f"the file is not a readable image ({FORMAT_NAMES})") from None
+    except Exception as error:  # Decoders raise nearly any type on damaged input.
+        raise Refusal(f"the image is truncated or corrupt: {error}") from error
 
 
 def _upright_turn(image: Image.Image) -> Image.Transpose | None:

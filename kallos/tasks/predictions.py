@@ -38,6 +38,12 @@ class Prediction(Identity, Scores):
     pass
 
 
+class Failure(TypedDict):
+    """In place of a prediction, for one image of many."""
+
+    error: str
+
+
 class Caption(Identity):
     comment: str
 

@@ -11,6 +11,7 @@ from pipelines.cli.printing import print_lines
 from pipelines.ingest.listing import IngestOptions
 
 _PATHS_HELP = "Images, folders, tables, Parquet files, tars or data sets, on disk or S3."
+_TOP = 100
 Comments = Annotated[list[str] | None, Option("--comment", help="A comment. Repeatable.")]
 
 
@@ -21,6 +22,23 @@ def score(
     comments: Comments = None,
     out: Annotated[str | None, Option(help="A .csv, .parquet or .jsonl file. Resumes.")] = None,
     rater: Annotated[str | None, Option(help="Score for this person, not for the crowd.")] = None,
+    top: Annotated[
+        int | None,
+        Option(min=1, help=f"Pick this many, best first. By default {_TOP}, if picking."),
+    ] = None,
+    copy_to: Annotated[
+        str | None, Option(metavar="FOLDER", help="Copy the picks there. No file is replaced.")
+    ] = None,
+    report: Annotated[
+        str | None, Option(metavar="FILE.html", help="Write a contact sheet of the picks.")
+    ] = None,
+    attribute: Annotated[
+        str | None, Option(help="Pick by this one of a model's attributes.")
+    ] = None,
+    lowest: Annotated[bool, Option("--lowest", help="Pick the lowest, not the highest.")] = False,
+    keep_bursts: Annotated[
+        bool, Option("--keep-bursts", help="Let near-copies of a pick be picked too.")
+    ] = False,
     as_json: o.Json = False,
     source_format: o.SourceFormat = None,
     images: o.Images = None,
@@ -28,22 +46,40 @@ def score(
     encoding: o.Encoding = None,
     sheet: o.SheetName = None,
 ) -> None:
-    """Score images.
+    """Score images, or pick the best of them.
 
     $ kallos score photos shoot/ --out scores.csv
+    $ kallos score photos shoot/ --top 100 --copy-to best/ --report best.html
     """
     from pipelines.jobs import score as job
     from pipelines.output.score_table import OUTPUT_ENDINGS
 
     renamed = o.parse_columns(columns)
     options = IngestOptions(source_format, images, columns=renamed, encoding=encoding, sheet=sheet)
-    if out is None:
+    table = None if out is None else o.output_file(out, "--out", *OUTPUT_ENDINGS)
+    if top or lowest or keep_bursts or {copy_to, report, attribute} != {None}:
+        from pipelines.jobs.pick import PickOptions, pick
+        from pipelines.output.picks import Criterion
+
+        folder = None if copy_to is None else output_location(copy_to, "--copy-to")
+        page = None if report is None else o.output_file(report, "--report", ".html")
+        criterion = Criterion(attribute, lowest)
+        picking = PickOptions(top or _TOP, criterion, keep_bursts, folder, page, table)
+        lines = pick(model, paths or (), comments or (), picking, rater, options).lines()
+        for what, where in (
+            ("scores are", table),
+            ("copies are", folder),
+            ("contact sheet is", page),
+        ):
+            if where:
+                say(f"The {what} in {where}")
+        print_lines(lines, as_json)
+    elif table:
+        lines = job.score_to_file(model, paths or (), comments or (), table, rater, options)
+        say(f"The scores are in {table}")
+        print_lines(lines, as_json, quiet=True)
+    else:
         print_lines(job.score(model, paths or (), comments or (), rater, options), as_json)
-        return
-    destination = o.output_file(out, "--out", *OUTPUT_ENDINGS)
-    lines = job.score_to_file(model, paths or (), comments or (), destination, rater, options)
-    say(f"The scores are in {destination}")
-    print_lines(lines, as_json, quiet=True)
 
 
 @o.takes_gpus
@@ -67,6 +103,7 @@ def caption(
     print_lines(job.caption(model, paths, beam, folder), as_json)
 
 
+@o.takes_gpus
 def explain(
     model: o.Model,
     image: str,

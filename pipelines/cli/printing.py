@@ -64,6 +64,12 @@ def _describe_line(line: dict[str, Any]) -> str:
     text += f", percentile {line['percentile']:.0f}"
     if "interval" in line:
         text += ", 90% interval {:.2f} to {:.2f}".format(*line["interval"])
+    if line.get("unfamiliar"):
+        text += ", unfamiliar"
+    if "rank" in line:
+        text = f"{line['rank']}. {text}"
+    if "stands_for" in line:
+        text += f"\n  stands for {', '.join(line['stands_for'])}"
     if "attributes" in line:
         text += "\n  " + ", ".join(f"{k} {value:.2f}" for k, value in line["attributes"].items())
     if "generated_comment" in line:

@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from cluster import registry
+from cluster.executor import Executor
 from cluster.storage import Location
 from kallos.data.rows import Row
 from kallos.predictor import Predictor
@@ -36,8 +37,12 @@ def caption(
         ]
 
     files = files_of(inputs)
-    lines = answer_each(predictor, inputs, decode, answer, "Captioning")
-    for number, (item, line) in enumerate(zip(inputs, lines, strict=True), 1):
+
+    def lines() -> Iterator[Line]:
+        with Executor() as executor:
+            yield from answer_each(executor, predictor, inputs, decode, answer, "Captioning")
+
+    for number, (item, line) in enumerate(zip(inputs, lines(), strict=True), 1):
         if pictures and "attention" in line:
             # Numbered, because files in different folders may share a name.
             file = pictures / f"{number}-{PurePosixPath(item.name).stem}.attention.png"

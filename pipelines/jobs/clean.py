@@ -8,6 +8,7 @@ from pyarrow import fs
 from cluster import environment, leases, registry, tracking
 from cluster.data.contents import Contents
 from cluster.data.dataset import SHARED_CONTENTS, STORED, DataSet, is_data_set
+from cluster.data.file_cache import SCORED
 from cluster.storage import Location
 from kallos import bundle
 from kallos.compute.precision import PRECISIONS
@@ -42,7 +43,11 @@ def plan_cleaning(everything: bool) -> list[Removal]:
         _of_folders("Stored features", unused_features),
         _of_folders("Downloaded copies of models", _downloads(in_use, aliased)),
     ]
-    for what, name in (("Journals of scoring", "scores"), ("Images of killed ingests", UNPACKING)):
+    for what, name in (
+        ("Journals of scoring", "scores"),
+        ("Features of scored files", SCORED),
+        ("Images of killed ingests", UNPACKING),
+    ):
         if name not in in_use:
             found.append(_of_folders(what, _folders(storage / name)))
     if STORED not in in_use:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import kallos
 from cluster import registry
 from cluster.data.image_files import read_image
+from cluster.executor import device_here
 from cluster.storage import Location
 from kallos.errors import Refusal
 from kallos.visuals.overlays import as_png
@@ -16,7 +17,7 @@ def explain(
 ) -> None:
     source = Location.of(image)
     check_is_no_input(out, [source])
-    predictor = kallos.load(registry.bundle_of(model))
+    predictor = kallos.load(registry.bundle_of(model), device_here())
     try:
         picture = predictor.explain(read_image(source), attribute, comments)
     except Refusal as error:

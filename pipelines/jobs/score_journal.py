@@ -52,12 +52,15 @@ class Journal:
                 self._write(held)
 
     def lines(self, inputs: Sequence[Input]) -> Iterator[Line]:
-        """Each input's latest line, in the order in which they were scored."""
-        latest = dict.fromkeys(map(_key, inputs), -1)
+        return (line for _, line in self.entries(inputs))
+
+    def entries(self, inputs: Sequence[Input]) -> Iterator[tuple[Input, Line]]:
+        """Each input with its latest line, in the order in which they were scored."""
+        item_of, latest = {_key(item): item for item in inputs}, dict[str, int]()
         for index, part in enumerate(self._parts()):
-            latest.update((key, index) for key, _ in part if key in latest)
+            latest.update((key, index) for key, _ in part if key in item_of)
         for index, part in enumerate(self._parts()):
-            yield from (line for key, line in part if latest.get(key) == index)
+            yield from ((item_of[key], line) for key, line in part if latest.get(key) == index)
 
     def _parts(self) -> Iterator[list[tuple[str, Line]]]:
         return (json.loads(f.read()) for f in self.folder.files() if f.name.endswith(".json"))

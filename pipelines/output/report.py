@@ -1,22 +1,20 @@
 """An evaluation as one HTML file that needs nothing else."""
 
 import base64
-import io
 import re
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
-from PIL import Image
 
 from cluster.data.selection import Selection
 from cluster.storage import Location
-from kallos.data import images
 from kallos.data.rows import Rows
 from kallos.tasks.scorer import ScoringTask
 from pipelines.jobs.evaluate import Evaluation
 from pipelines.output import overwriting, tables, wording
+from pipelines.output.embedding import embedded, thumbnail
 from pipelines.output.predictions import predictions_csv
 
 _EXAMPLES = 8
@@ -53,7 +51,7 @@ def render_report(evaluation: Evaluation) -> bytes:
         predictions=predictions,
         tables=tables.of_evaluation(evaluation.summary),
         rater_tables=tables.of_raters(evaluation.summary),
-        charts={name.replace("_", " "): _embedded(chart, "png") for name, chart in charts.items()},
+        charts={name.replace("_", " "): embedded(chart, "png") for name, chart in charts.items()},
         galleries=galleries,
     )
     return page.encode()
@@ -85,14 +83,4 @@ def _look_up(selection: Selection, positions: set[int]) -> dict[int, dict[str, A
 
 
 def _thumbnail(data: bytes) -> str:
-    picture = images.decode(data, at_least=_THUMBNAIL)
-    picture.thumbnail((_THUMBNAIL, _THUMBNAIL))
-    # A JPEG's comment would otherwise travel with a report that is passed around.
-    picture.info.clear()
-    return _embedded(picture, "jpeg")
-
-
-def _embedded(picture: Image.Image, kind: str) -> str:
-    file = io.BytesIO()
-    picture.save(file, kind)
-    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+    return embedded(thumbnail(data, _THUMBNAIL), "jpeg")

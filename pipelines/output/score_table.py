@@ -32,7 +32,7 @@ _TEXT_COLUMNS = (
     *("text", "comments_used", "generated_comment", "error"),
 )
 _NUMBER_COLUMN = re.compile(
-    r"score|percentile|(scale|interval)(_low|_high)?|distribution(_\d+)?"
+    r"score|percentile|unfamiliar|(scale|interval)(_low|_high)?|distribution(_\d+)?"
     r"|(attributes|attribute_percentiles|attribute_intervals)(_.+)?"
 )
 
@@ -122,9 +122,15 @@ def _read_csv(stream: pa.NativeFile) -> Iterator[Line]:
         raise ValueError("Kallos writes no table without rows")
     for cells in itertools.chain([first], rows):
         yield {
-            name: (as_written if name in _TEXT_COLUMNS else float)(cell) if cell else None
+            name: _from_cell(name, cell) if cell else None
             for name, cell in zip(names, cells, strict=True)
         }
+
+
+def _from_cell(name: str, cell: str) -> Any:
+    if name == "unfamiliar":
+        return cell.lower() == "true"
+    return as_written(cell) if name in _TEXT_COLUMNS else float(cell)
 
 
 def _read_parquet(stream: pa.NativeFile) -> Iterator[Line]:

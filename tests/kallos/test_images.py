@@ -171,3 +171,16 @@ def test_any_damage_gives_pixels_or_a_refusal(name, damage, kept):
     with contextlib.suppress(Refusal):
         pixels = images.square_pixels(bytes(data[: int(kept * len(data))]), 16)
         assert (pixels.shape, pixels.dtype) == ((16, 16, 3), np.uint8)
+
+
+@pytest.mark.parametrize("subsampling", [0, 1, 2])
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_has_pillows_pixels_at_every_reduction(subsampling, progressive):
+    """Stored pictures are known by these pixels, and stored models learned from them."""
+    for shape in (301, 403, 3), (264, 256, 3), (17, 9, 3):
+        noise = Image.fromarray(np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8))
+        data = saved(noise, "JPEG", subsampling=subsampling, progressive=progressive)
+        for at_least in None, 8, 32, 64, 128, 200:
+            expected = Image.open(io.BytesIO(data))
+            expected.draft(None, at_least and (at_least, at_least))
+            assert np.array_equal(images.decode(data, at_least), expected)

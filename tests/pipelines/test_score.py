@@ -67,6 +67,7 @@ def test_a_second_run_does_only_what_is_missing(toys, cli, pictures, monkeypatch
 
     with monkeypatch.context() as patch:
         patch.setattr(Predictor, "score_rows", interrupted)
+        patch.setattr(Predictor, "batch_size", 16)
         assert run().code == 130
     assert not (pictures.parent / "scores.csv").exists()
     assert "Scoring 5 of 21" in run().err
