@@ -22,7 +22,7 @@ def main() -> None:
 def _run_cases(scratch: Path) -> None:
     import torch
 
-    from benchmarks import containers, learning, retraining, scaling, scoring
+    from benchmarks import batch_scoring, bursts, containers, learning, retraining, scaling, scoring
     from benchmarks.materials import Materials
     from benchmarks.timing import Figure
 
@@ -36,7 +36,10 @@ def _run_cases(scratch: Path) -> None:
         "aacp": learning.aacp_epochs,
     }
     # Through the commands and HTTP. Run by themselves, they use a GPU if there is one.
-    end_to_end: dict[str, Callable[[Materials], Iterator[Figure]]] = {}
+    end_to_end: dict[str, Callable[[Materials], Iterator[Figure]]] = {
+        "score": batch_scoring.through_the_command,
+        "score-many": batch_scoring.from_python,
+    }
     speed |= end_to_end
     cases = speed | {
         "rows": scaling.ten_times_the_rows,
@@ -44,6 +47,8 @@ def _run_cases(scratch: Path) -> None:
         "ingest-containers": containers.ingest_from_containers,
         "score-containers": containers.score_from_containers,
         "copies": retraining.recognising_copies,
+        "bursts": bursts.recognising_bursts,
+        "score-again": batch_scoring.with_a_new_head,
         "coverage": retraining.coverage,
     }
     parser = argparse.ArgumentParser("python -m benchmarks")
