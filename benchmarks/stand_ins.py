@@ -61,13 +61,18 @@ def synthetic_rows(task: Task, count: int, seed: int, words: int = SHORT_COMMENT
     """With the precomputed columns. Each seed has other lengths of text, as each real batch has."""
     rng = np.random.default_rng(seed)
     rows: Rows = {name: rng.integers(2**62, size=count) for name in ("key", "group", "seed")}
-    for name, side in task.preprocessing.image_sizes.items():
-        rows[name] = rng.integers(256, size=(count, side, side, 3), dtype=np.uint8)
+    pixels = {
+        name: rng.integers(256, size=(count, side, side, 3), dtype=np.uint8)
+        for name, side in task.preprocessing.image_sizes.items()
+    }
+    rows |= pixels
     if task.preprocessing.cleaning:
         lengths = rng.lognormal(np.log(words), 1, count).clip(2, _MOST_WORDS).astype(int)
         rows["comments"] = column([" ".join(rng.choice(_WORDS, n)) for n in lengths])
-    for frozen in task.precomputed:
-        rows[frozen.name] = frozen(rows.pop(frozen.input_name))
+    for frozen in task.loop_columns:
+        # A column that only the loop reads has no pixels of its own.
+        rows[frozen.name] = frozen(pixels.get(frozen.input_name, next(iter(pixels.values()))))
+        rows.pop(frozen.input_name, None)
     target = getattr(task, "target", None)
     return rows | (_ratings(target, count, rng) if target else {})
 

@@ -170,7 +170,7 @@ class Predictor(Inference):
         return self.run(caption, prepared)
 
     def heat_map(self, prepared: Row, attribute: str | None = None) -> np.ndarray:
-        return heat_maps.heat_map(self.scorer, self.task.collate(stack([prepared])), attribute)
+        return heat_maps.heat_map(self.scorer, stack([prepared]), attribute)
 
     def describe(self) -> Description:
         preprocessing = self.card.preprocessing

@@ -192,7 +192,7 @@ def test_each_tiny_scorer_learns(zoo, recipe):
     assert here.measure(task, zoo.data_for(recipe), "test")["srcc"] > 0.4
 
 
-@pytest.mark.parametrize("recipe", SCORERS)
+@pytest.mark.parametrize("recipe", sorted(set(SCORERS) - {"zero-shot-tiny"}))
 @pytest.mark.parametrize("target", [("mid",), ("low", "mid")], ids=["score", "named"])
 def test_each_scorer_takes_every_kind_of_target(toys, other_targets, recipe, target, tmp_path):
     dataset, image = other_targets(target)

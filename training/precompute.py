@@ -22,18 +22,21 @@ _FEWEST_IMAGES_TO_EXPORT = 128
 _IMAGES_A_WRITE = 64
 
 
-def reader_for(model: Inference, selections: Sequence[Selection], executor: Executor) -> RowReader:
+def reader_for(
+    model: Inference, selections: Sequence[Selection], executor: Executor, for_loop: bool = False
+) -> RowReader:
     """Fill the caches, and return a reader that joins them in and decodes no more than it must."""
     task, caches = model.task, {}
+    columns = task.loop_columns if for_loop else task.precomputed
     failures: dict[str, Exception] = {}
     pieces = [piece for selection in selections for piece in selection.pieces]
     precision = model.settle_precision(executor.device)
-    for column in task.precomputed:
+    for column in columns:
         leases.hold(name := f"{FEATURES}/{column.cache_key(precision)}")
         folder = environment.storage() / name
         failures |= _fill(FeatureCache.open(folder), model, column, pieces, executor)
         caches[column.name] = FeatureCache.open(folder)
-    inputs = {column.input_name for column in task.precomputed}
+    inputs = {column.input_name for column in columns}
     sizes = {key: size for key, size in task.preprocessing.image_sizes.items() if key not in inputs}
     preprocessing = task.preprocessing.model_copy(update={"image_sizes": sizes})
     return RowReader(preprocessing, selections[0].target, caches, failures)

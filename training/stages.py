@@ -12,6 +12,7 @@ from PIL import Image
 
 from cluster.console import say
 from cluster.data.row_reader import RowReader
+from cluster.data.selection import Selection
 from cluster.executor import Executor
 from kallos import bundle
 from kallos.compute.inference import Inference
@@ -21,13 +22,15 @@ from kallos.data.rows import Rows
 from kallos.errors import Refusal
 from kallos.evaluation.evidence import Evidence
 from kallos.evaluation.metrics import Metrics
-from kallos.tasks.task import CrossValidation
+from kallos.tasks.scorer import ScoringTask
+from kallos.tasks.task import CrossValidation, SpoiledCopies, Task
 from training import checkpoint, fp16_check
 from training.assessment import assess
 from training.evidence import gather
 from training.parts import revisions
 from training.precompute import reader_for
 from training.preparation import Prepared
+from training.spoiling import spoiled_copies
 
 
 @dataclass
@@ -45,13 +48,13 @@ class Training:
     def fit(cls, prepared: Prepared, executor: Executor) -> "Training":
         """All that needs no gradients. A task that is fitted in closed form is then complete."""
         task, (train, val) = prepared.task, prepared.splits.values()
-        reader = precompute(prepared, executor)
-        training = cls(prepared, reader)
+        reader, loop_reader, spoiled = precompute(prepared, executor)
+        training = cls(prepared, loop_reader)
         labels = train.labels() | (prepared.dataset.by_rater(train) if task.raters else {})
-        if fitted := task.fit(labels, lambda: reader.batches(train)):
+        if fitted := task.fit(labels, lambda: reader.batches(train), spoiled):
             training.cross_validation = fitted
             training.measured["cv"] = task.metrics(fitted.held_out) | fitted.settings
-        if not task.learns_by_gradient and len(val):
+        if not task.learns_by_gradient and len(val) and _can_judge(val, task):
             training.evaluated = rows = assess(Inference(task), reader, val, executor).rows
             training.measured["val"] = task.metrics(rows) | {"rows": len(rows["key"])}
         return training
@@ -105,14 +108,27 @@ class Training:
         }
 
 
-def precompute(prepared: Prepared, executor: Executor) -> RowReader:
-    allows_fp16 = fp16_check.features_hold(prepared.task, prepared.splits["train"], executor)
-    model = Inference(prepared.task, allows_fp16=allows_fp16)
-    reader = reader_for(model, list(prepared.splits.values()), executor)
+def precompute(
+    prepared: Prepared, executor: Executor
+) -> tuple[RowReader, RowReader, SpoiledCopies | None]:
+    """Fill the caches. Returns the readers for `fit` and for the loop, and any spoiled copies."""
+    task, (train, val) = prepared.task, prepared.splits.values()
+    model = Inference(task, allows_fp16=fp16_check.features_hold(task, train, executor))
+    reader = loop_reader = reader_for(model, [train, val], executor)
+    spoiled = spoiled_copies(model, reader, train, executor) if task.learns_flaws else None
+    if task.loop_columns != task.precomputed:
+        loop_reader = reader_for(model, [train, val], executor, for_loop=True)
     # Workers need the card that the executor may have used.
-    Inference(prepared.task).to("cpu")
+    Inference(task).to("cpu")
     _check_watch(prepared, reader)
-    return reader
+    return reader, loop_reader, spoiled
+
+
+def _can_judge(rows: Selection, task: Task) -> bool:
+    """A model from prompts may be given unrated rows, or rows rated for something else."""
+    if not isinstance(task, ScoringTask):
+        return True
+    return rows.target is not None and task.target.columns_in(rows.target) != [None]
 
 
 def _check_watch(prepared: Prepared, reader: RowReader) -> None:

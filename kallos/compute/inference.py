@@ -92,7 +92,8 @@ class Inference:
         self, name: str, rows: Sequence[Row | Exception]
     ) -> list[np.ndarray | Exception]:
         """The value of one of the task's precomputed columns, for each row's `pixels`."""
-        (column,) = (column for column in self.task.precomputed if column.name == name)
+        columns = (*self.task.precomputed, *self.task.loop_columns)
+        column = next(column for column in columns if column.name == name)
         return self.run(lambda batch: list(column(batch["pixels"])), rows)
 
     def export_frozen_encoders(self) -> None:

@@ -28,7 +28,8 @@ PAINTING_ATTRIBUTES = (
 class Target(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    kind: Literal["votes", "score", "attributes", "choices"]
+    # No data set has `prompts`. It is the target of a model that learned from no ratings.
+    kind: Literal["votes", "score", "attributes", "choices", "prompts"]
     names: tuple[str, ...] = ("score",)
     # What a single score or histogram rates: its column's name in the user's table.
     name: str = UNNAMED
@@ -51,6 +52,11 @@ class Target(BaseModel):
     def attributes(self) -> tuple[str, ...]:
         """What each column of `scores` rates."""
         return self.names if self.kind == "attributes" else (self.name,)
+
+    @property
+    def is_only_an_order(self) -> bool:
+        """Then there is no scale on which an error could be measured."""
+        return self.kind in ("choices", "prompts")
 
     @property
     def declared_scale(self) -> tuple[float, float] | None:
@@ -95,6 +101,7 @@ class Target(BaseModel):
             "score": "a single score",
             "attributes": f"the attributes {', '.join(self.names)}",
             "choices": "choices between pairs",
+            "prompts": "an order from pairs of prompts",
         }[self.kind]
         kind = kind if self.name == UNNAMED else f"{self.name}, as {kind}"
         return f"{kind} on {self.scale[0]:g} to {self.scale[1]:g}" if self.scale else kind
@@ -117,7 +124,7 @@ class Question:
 
     def is_on_the_scale_of(self, other: "Question") -> bool:
         """Where a scale was not declared, the ratings themselves must show that it differs."""
-        if "choices" in (self.target.kind, other.target.kind):
+        if self.target.is_only_an_order or other.target.is_only_an_order:
             return self.target.kind == other.target.kind
         ours, theirs = self.target.declared_scale, other.target.declared_scale
         if ours and theirs:
@@ -129,7 +136,7 @@ class Question:
         return low <= other_high and other_low <= high and larger <= _MOST_STRETCH * smaller
 
     def describe(self) -> str:
-        if self.target.kind == "choices":
+        if self.target.is_only_an_order:
             return self.target.describe()
         seen = "" if self.target.scale else f" from {self.seen[0]:.3g} to {self.seen[1]:.3g}"
         return self.target.describe() + seen

@@ -8,6 +8,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from kallos.data.rows import Rows
+from kallos.data.targets import Target
+from kallos.errors import Refusal
 
 COVERAGE = 0.9
 FEWEST_ROWS_TO_CALIBRATE = 20
@@ -43,6 +45,20 @@ class RatingSummary(BaseModel):
                 for column in rated
             ],
         )
+
+    @classmethod
+    def of_training_rows(cls, rows: Rows, target: Target) -> "RatingSummary":
+        """Refuses ratings from which nothing could be learned."""
+        for name, scores in zip(target.names, rows["scores"].T, strict=True):
+            rated = scores[~np.isnan(scores)]
+            if len(rated) == 0:
+                raise Refusal(f"No training row has a rating for {name!r}.")
+            if np.ptp(rated) < 1e-9:
+                raise Refusal(
+                    f"The training ratings for {name!r} are constant (all {rated[0]:g}), "
+                    "so there is nothing to learn."
+                )
+        return cls.of_choices(rated) if target.kind == "choices" else cls.of(rows)
 
     @classmethod
     def of_choices(cls, scores: np.ndarray) -> "RatingSummary":

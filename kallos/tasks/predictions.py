@@ -26,6 +26,9 @@ class Scores(TypedDict):
     attributes: NotRequired[dict[str, float]]
     attribute_percentiles: NotRequired[dict[str, float]]
     attribute_intervals: NotRequired[dict[str, list[float]]]
+    unfamiliar: NotRequired[
+        Annotated[Literal[True], Field(description="It is unlike the training images")]
+    ]
     text: NotRequired[Literal["given", "generated", "none"]]
     comments_used: NotRequired[
         Annotated[list[str], Field(description="The given comments that cleaning kept")]

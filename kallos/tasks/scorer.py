@@ -73,9 +73,9 @@ class ScoringTask(Task):
 
     def __init__(self, settings: Any, context: BuildContext) -> None:
         super().__init__(settings, context)
-        target = context.document("target", lambda: _rated_target(context.train).model_dump())
+        target = context.document("target", lambda: self.target_of(context.train).model_dump())
         self.target = Target.model_validate(target)
-        ratings = context.document("ratings", lambda: _summary(context.train).model_dump())
+        ratings = context.document("ratings", lambda: self.summary_of(context.train).model_dump())
         self.ratings = RatingSummary.model_validate(ratings)
         # Half-widths of the intervals, for each state of the text.
         self.margins: dict[str, list[float | None]] = context.document("margins", dict)
@@ -84,6 +84,21 @@ class ScoringTask(Task):
         self._avoids_ties = context.flag("avoids_ties")
         if self.target.kind == "choices":
             self.selection_metric = "pair_accuracy"
+
+    def target_of(self, train: TrainingSet) -> Target:
+        if train.target is None:
+            raise Refusal(
+                "This recipe learns from ratings, and the data set has none. The recipe zero-shot "
+                "needs none, and `kallos rate` collects some."
+            )
+        return train.target
+
+    def summary_of(self, train: TrainingSet) -> RatingSummary:
+        return RatingSummary.of_training_rows(train.ratings(), self.target)
+
+    def set_ratings(self, ratings: RatingSummary) -> None:
+        """For a task whose own scores are what its percentiles are among."""
+        self.ratings, self.documents["ratings"] = ratings, ratings.model_dump()
 
     @abstractmethod
     def forward_head(self, rows: Rows) -> Tensor:
@@ -95,6 +110,15 @@ class ScoringTask(Task):
         `pixels` stands in for the first column of `preprocessing.image_sizes`.
         """
         raise NotImplementedError
+
+    def contributions(self, row: Rows, attributes: list[int]) -> Tensor | None:
+        """For a head that can say so itself, what each place [H, W] adds to those scores' mean."""
+        return None
+
+    def novelty(self, rows: Rows) -> Rows:
+        """For a task that can tell: how far each row is from the training rows, and whether that
+        makes it `unfamiliar`."""
+        return {}
 
     def forward_scores(self, pixels: Mapping[str, Tensor], rows: Rows) -> Tensor:
         """The crowd's scores [B, A] as `predict` gives them, all in torch and differentiable.
@@ -125,7 +149,9 @@ class ScoringTask(Task):
         return rated
 
     def predict(self, rows: Rows) -> Rows:
-        return self.as_prediction(self.forward_head(rows).double().cpu().numpy())
+        return self.as_prediction(self.forward_head(rows).double().cpu().numpy()) | self.novelty(
+            rows
+        )
 
     def as_prediction(self, rated: np.ndarray) -> Rows:
         columns = self.target.columns(rated)
@@ -156,6 +182,9 @@ class ScoringTask(Task):
         if not isinstance(other, ScoringTask):
             return False
         ours, theirs = self.question, other.question
+        if "prompts" in (kinds := {self.target.kind, other.target.kind}):
+            # Prompts stand in for whichever single score people come to give.
+            return "attributes" not in kinds
         return ours.is_about_the_same(theirs) and ours.is_on_the_scale_of(theirs)
 
     @property
@@ -191,8 +220,7 @@ class ScoringTask(Task):
         measured = mean_of(list(by_name.values()))
         if "choices" in evaluated:
             measured = {"pair_accuracy": pair_accuracy(evaluated)} | measured
-        if "choices" in evaluated or self.target.kind == "choices":
-            # Choices give an order, and no scale on which an error could be measured.
+        if "choices" in evaluated or self.target.is_only_an_order:
             return {name: value for name, value in measured.items() if name in FREE_OF_SCALE}
         if self.target.kind == "attributes":
             measured["attributes"] = by_name
@@ -232,7 +260,7 @@ class ScoringTask(Task):
         text = predicted["text"][index] if "text" in predicted else NO_TEXT
         rater = str(predicted["rater"][index]) if "rater" in predicted else ""
         # The intervals are for the crowd's mean rating, which neither of these predicts.
-        margins_of = {} if rater or self.target.kind == "choices" else self.margins
+        margins_of = {} if rater or self.target.is_only_an_order else self.margins
         margins = margins_of.get(text, [None] * len(scores))
         intervals = [self._interval(*pair) for pair in zip(scores, margins, strict=True)]
         # A harsh person's favourite is still at the top for them.
@@ -260,6 +288,8 @@ class ScoringTask(Task):
             reply["text"] = predicted["text"].tolist()[index]
         if "generated_comment" in predicted and predicted["generated_comment"][index]:
             reply["generated_comment"] = str(predicted["generated_comment"][index])
+        if "unfamiliar" in predicted and predicted["unfamiliar"][index]:
+            reply["unfamiliar"] = True
         if rater:
             reply["rater"] = rater
         return reply
@@ -269,25 +299,3 @@ class ScoringTask(Task):
             return None
         ends = np.array([score - margin, score + margin])
         return ends.clip(*self.target.scale or (None, None)).round(_DIGITS).tolist()
-
-
-def _rated_target(train: TrainingSet) -> Target:
-    if train.target is None:
-        raise Refusal("This recipe learns from ratings, and the data set has none.")
-    return train.target
-
-
-def _summary(train: TrainingSet) -> RatingSummary:
-    rows = train.ratings()
-    for name, scores in zip(_rated_target(train).names, rows["scores"].T, strict=True):
-        rated = scores[~np.isnan(scores)]
-        if len(rated) == 0:
-            raise Refusal(f"No training row has a rating for {name!r}.")
-        if np.ptp(rated) < 1e-9:
-            raise Refusal(
-                f"The training ratings for {name!r} are constant (all {rated[0]:g}), "
-                "so there is nothing to learn."
-            )
-    if _rated_target(train).kind == "choices":
-        return RatingSummary.of_choices(rated)
-    return RatingSummary.of(rows)

@@ -24,6 +24,16 @@ from kallos.tasks.context import BuildContext
 from kallos.tasks.precomputed import Precomputed
 
 _FAMILIES = "kallos.models"
+# Reads the training rows, in the same order each time.
+Batches = Callable[[], Iterable[Rows]]
+
+
+@dataclass(frozen=True)
+class SpoiledCopies:
+    """The precomputed columns of spoiled copies of training rows, and of each one's original."""
+
+    copies: Rows
+    originals: Rows
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,8 @@ class Task(nn.Module, ABC):
     preprocessing: Preprocessing
     # The people whose own scores it can give.
     raters: tuple[str, ...] = ()
+    # True where `fit` needs spoiled copies.
+    learns_flaws = False
 
     def __init__(self, settings: Any, context: BuildContext) -> None:
         super().__init__()
@@ -74,6 +86,11 @@ class Task(nn.Module, ABC):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    @property
+    def loop_columns(self) -> list[Precomputed]:
+        """The columns that the training loop reads, where `fit` and callers read `precomputed`."""
+        return self.precomputed
 
     def tensor(self, values: np.ndarray) -> Tensor:
         return upload(values, self.device)
@@ -123,7 +140,9 @@ class Task(nn.Module, ABC):
         """Whether both answer the same question, so that one could take the other's place."""
         return self.objective == other.objective
 
-    def fit(self, labels: Rows, batches: Callable[[], Iterable[Rows]]) -> CrossValidation | None:
+    def fit(
+        self, labels: Rows, batches: Batches, spoiled: SpoiledCopies | None = None
+    ) -> CrossValidation | None:
         """Solve what needs no gradients, once the precomputed columns exist.
 
         `labels` has every training row's key, group and ratings, and `by_rater` for a task that

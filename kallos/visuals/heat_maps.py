@@ -1,4 +1,4 @@
-"""SmoothGrad-CAM++ (Omeiza et al. 2019): which regions raise a score."""
+"""Which regions raise a score: as a linear head says, or by SmoothGrad-CAM++."""
 
 import numpy as np
 import torch
@@ -17,10 +17,17 @@ _NOISE = 12
 def heat_map(task: ScoringTask, row: Rows, attribute: str | None) -> np.ndarray:
     """The map [H, W], on 0 to 1, of a batch of one row. With no attribute, for their mean."""
     columns = _columns(task, attribute)
-    sizes = task.preprocessing.image_sizes
-    if not sizes:
+    if not task.preprocessing.image_sizes:
         raise Refusal("this model reads no image, so there is nothing to explain")
-    pixels = task.tensor(row[next(iter(sizes))]).float()
+    if (heat := task.contributions(row, columns)) is None:
+        heat = _smooth_grad_cam(task, task.collate(row), columns)
+    heat = heat - heat.min()
+    return (heat / heat.max().clamp(min=1e-30)).cpu().numpy()
+
+
+def _smooth_grad_cam(task: ScoringTask, row: Rows, columns: list[int]) -> Tensor:
+    """Omeiza et al. 2019."""
+    pixels = task.tensor(row[next(iter(task.preprocessing.image_sizes))]).float()
     noise = torch.randn(_SAMPLES, *pixels.shape[1:], generator=torch.Generator().manual_seed(0))
     noisy = (pixels + _NOISE * noise.to(pixels.device)).clamp(0, 255)
     with torch.enable_grad():
@@ -29,9 +36,7 @@ def heat_map(task: ScoringTask, row: Rows, attribute: str | None) -> np.ndarray:
             torch.cat([pixels, noisy]).requires_grad_(), take(row, np.zeros(1 + _SAMPLES, int))
         )
         (gradients,) = torch.autograd.grad(scores[:, columns].mean(dim=1).sum(), layer)
-    heat = _grad_cam_plus_plus(as_map(layer.detach())[0].double(), as_map(gradients)[1:].double())
-    heat = heat - heat.min()
-    return (heat / heat.max().clamp(min=1e-30)).cpu().numpy()
+    return _grad_cam_plus_plus(as_map(layer.detach())[0].double(), as_map(gradients)[1:].double())
 
 
 def _grad_cam_plus_plus(activations: Tensor, gradients: Tensor) -> Tensor:

@@ -52,6 +52,10 @@ class Contender:
     def __str__(self) -> str:
         return "/".join(filter(None, (self.card.name, self.card.version)))
 
+    @property
+    def is_from_prompts(self) -> bool:
+        return isinstance(self.task, ScoringTask) and self.task.target.kind == "prompts"
+
     def standing(self) -> Standing:
         if (evidence := Evidence.of(self.card.provenance)) is None:
             # Format version 1 kept no interval, and one plain hash for each training row.

@@ -44,6 +44,8 @@ def _decide(
     override = f"To override: kallos promote {version.name} {version.number}"
     try:
         old, new = Contender(champion.bundle()), Contender(version.bundle())
+        if old.is_from_prompts and new.is_from_prompts and dataset.manifest.target is None:
+            return True, f"{version} is the new champion: no ratings speak for {champion}."
         compared = compare_on([old, new], dataset, executor)
     except NoFairRows as reason:
         better, figures = None, str(reason)

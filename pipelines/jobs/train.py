@@ -87,7 +87,7 @@ def put_to_gate(version: registry.Version, dataset: DataSet, executor: Executor)
         run_id=version.run_id,
         champion=registry.champion_of(version.name) == version,
         gate=verdict,
-        metrics=measured.get("val") or measured.get("cv") or measured["train"],
+        metrics=measured.get("val") or measured.get("cv") or measured.get("train", {}),
         headline=evidence.headline if evidence else None,
         cross_validated=evidence.cross_validated if evidence else None,
     )

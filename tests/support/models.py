@@ -14,6 +14,7 @@ from cluster.data.dataset import DataSet
 from kallos import bundle
 from kallos.compute.onnx_export import export_encoders
 from kallos.config import descriptions, dotted
+from kallos.encoders.prompts import DEFAULT_PROMPTS
 from kallos.synthetic.paintings import SCALE, write_paintings
 from kallos.synthetic.photos import write_photos
 from tests.support.local import Local, ingest
@@ -58,6 +59,11 @@ class Zoo:
         values = {key: value for key, value in self.values.items() if key in own}
         if own.get("model.text_encoder") == "textcnn":
             values.pop("model.text_encoder", None)
+        if recipe.startswith("zero-shot") and values:
+            values |= {
+                "model.encoder": random_siglip(self.folder / "siglip"),
+                "model.pretrained": True,
+            }
         if recipe in _BUILT_ON:
             key, part = _BUILT_ON[recipe]
             values[key] = str(self.bundle(part))
@@ -151,4 +157,22 @@ def _random_bert(folder, words):
     torch.manual_seed(0)
     BertModel(config, add_pooling_layer=False).save_pretrained(folder)
     BertTokenizer(vocab={word: n for n, word in enumerate(known)}).save_pretrained(folder)
+    return str(folder)
+
+
+def random_siglip(folder):
+    """Both towers, with four blocks for images of 64 pixels."""
+    from transformers import BertTokenizer, SiglipConfig, SiglipImageProcessor, SiglipModel
+
+    if not folder.exists():
+        words = sorted(set(" ".join(map(" ".join, DEFAULT_PROMPTS)).replace(",", "").split()))
+        known = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
+        sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
+        text = sizes | {"num_hidden_layers": 1, "vocab_size": len(known), "projection_size": 32}
+        text |= {"bos_token_id": 2, "eos_token_id": 3, "pad_token_id": 0}
+        vision = sizes | {"num_hidden_layers": 4, "image_size": 64}
+        torch.manual_seed(0)
+        SiglipModel(SiglipConfig(text_config=text, vision_config=vision)).save_pretrained(folder)
+        SiglipImageProcessor(size={"height": 64, "width": 64}).save_pretrained(folder)
+        BertTokenizer(vocab={word: n for n, word in enumerate(known)}).save_pretrained(folder)
     return str(folder)

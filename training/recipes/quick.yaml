@@ -1,6 +1,7 @@
-description: A frozen SigLIP 2 and a ridge head. Needs no tuning. The default
+description: A frozen SigLIP 2 and a ridge head on seven of its layers. Needs no tuning. The default
 task: quick
 model:
   encoder: google/siglip2-base-patch16-224
-  image_size: 224
+  layers: 6
+  prior: true
   personal: true

@@ -56,6 +56,7 @@ class ImageEncoder(Exportable):
         self.normalise = Normalise(description["mean"], description["std"], "bgr" in description)
         probe = self._encode_black()
         self._layer_widths = [layer.shape[1] for layer in probe.layers]
+        self.depth = len(probe.layers)
         # The layers that `forward` gives, counted from 0.
         self.kept_layers: list[int] = []
         self.stage_widths = [stage.shape[1] for stage in probe.stages]
@@ -65,6 +66,10 @@ class ImageEncoder(Exportable):
     @abstractmethod
     def encode(self, pixels: Tensor) -> Encoding:
         """From pixels [B, S, S, 3] on 0 to 255."""
+
+    def pool(self, grid: Tensor) -> Tensor:
+        """`pooled` from the output map alone, for heat maps. A class token is taken for a mean."""
+        return grid.mean(dim=(2, 3))
 
     def check(self) -> None:
         """Raises for a network that runs, but whose output would mislead."""
@@ -76,8 +81,8 @@ class ImageEncoder(Exportable):
 
     def keep_layers(self, most: int) -> list[int]:
         """Have `forward` give that many, evenly spaced up to the last. Returns their widths."""
-        depth = len(self._layer_widths)
-        self.kept_layers = sorted({math.ceil(depth * n / most) - 1 for n in range(1, most + 1)})
+        ends = (math.ceil(self.depth * n / most) for n in range(1, most + 1))
+        self.kept_layers = sorted({end - 1 for end in ends})
         return [self._layer_widths[layer] for layer in self.kept_layers]
 
     def forward(self, pixels: Tensor) -> Encoding:

@@ -108,6 +108,14 @@ class _WholeNetwork(ImageEncoder):
         inner = outputs[block] if is_explained and features.ndim == 3 else inner
         return Encoding(stages, grid, pooled, inner, layers)
 
+    def pool(self, grid: Tensor) -> Tensor:
+        if attention := getattr(self.network, "attn_pool", None) if self.is_plain else None:
+            return attention(grid.flatten(2).mT)
+        if self.is_plain or self.pooled_width == self.width:
+            return super().pool(grid)
+        features = grid.permute(0, 2, 3, 1) if _has_channels_last(self.network) else grid
+        return self.network.forward_head(features, pre_logits=True).flatten(1)
+
     def check(self) -> None:
         super().check()
         probe = self._encode_black()

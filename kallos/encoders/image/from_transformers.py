@@ -45,6 +45,11 @@ class TransformersEncoder(ImageEncoder):
             stages, grid, self._pooled(output, grid), hidden[inner_layer(len(maps))], maps
         )
 
+    def pool(self, grid: Tensor) -> Tensor:
+        # SigLIP pools by attention.
+        attention = getattr(self.network, "head", None)
+        return attention(grid.flatten(2).mT) if attention else super().pool(grid)
+
     def check(self) -> None:
         super().check()
         patch = self.description["config"].get("patch_size")

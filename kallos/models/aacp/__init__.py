@@ -1,6 +1,6 @@
 """AACP (Jiang et al. 2024), equation 1: attributes from a frozen encoder's tokens and the image."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from kallos.settings import ImageModelSettings
 from kallos.tasks.context import BuildContext
 from kallos.tasks.precomputed import Precomputed
 from kallos.tasks.scorer import ScoringTask
+from kallos.tasks.task import Batches, SpoiledCopies
 
 # A CNN is cut where its grid is a ConvMAE's.
 _STRIDE = 16
@@ -77,7 +78,7 @@ class Aacp(ScoringTask):
             else parts.fully_connected(width, settings.head_width, outputs)
         )
 
-    def fit(self, labels: Rows, batches: Callable[[], Iterable[Rows]]) -> None:
+    def fit(self, labels: Rows, batches: Batches, spoiled: SpoiledCopies | None = None) -> None:
         """Standardise the tokens' channels, so that one learning rate suits every encoder."""
         moments, images = np.zeros((2, self.encoder.width)), 0
         for rows in batches():

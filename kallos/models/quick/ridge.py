@@ -1,38 +1,20 @@
-"""Ridge regression from running sums, so that memory does not grow with the rows.
+"""A head for ratings, and those that cross-validation needs, in memory that does not grow.
 
-The penalty is chosen by cross-validation, and chosen again without each fold for that fold's own
-predictions. N rows, D features, K outputs, F folds.
+Up to `kernel.MOST_ROWS` rows are solved exactly, and each fold weighs the blocks for itself. With
+more, that many weigh the blocks once, and all rows are solved from running sums along the
+directions in which they differ most. N rows, D features, R directions, K outputs, F folds.
 """
 
-import functools
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kallos.models.quick.design import Design
+from kallos.models.quick.kernel import Kernel, Variances
+
 # In units of the features' total variance, summed over rows and not averaged.
 PENALTIES = np.logspace(-3, 3, 25)
-# As a share of the largest. A direction with less is rounding error.
-_LEAST_VARIANCE = 1e-10
-
-
-@dataclass
-class Sums:
-    """Sums over rows of products of [1, features, outputs], for each fold."""
-
-    features: int
-    products: np.ndarray  # [folds, 1 + D + K, 1 + D + K]
-
-    @classmethod
-    def empty(cls, folds: int, features: int, outputs: int) -> "Sums":
-        side = 1 + features + outputs
-        return cls(features, np.zeros((folds, side, side)))
-
-    def add(self, x: np.ndarray, y: np.ndarray, fold: np.ndarray) -> None:
-        joined = np.hstack([np.ones((len(x), 1)), x, y])
-        for index in np.unique(fold):
-            self.products[index] += joined[fold == index].T @ joined[fold == index]
 
 
 @dataclass
@@ -40,7 +22,8 @@ class Solution:
     """Weights are [1 + D, K], with the intercept first."""
 
     weights: np.ndarray
-    penalties: np.ndarray  # [K]
+    # The first output's.
+    penalty: float
     # [sizes, F, 1 + D, K]: for each fold, fitted on each of `curve_sizes` of the other folds.
     weights_without_fold: np.ndarray
 
@@ -50,64 +33,107 @@ def curve_sizes(folds: int) -> list[int]:
     return sorted({math.ceil((folds - 1) * quarter / 4) for quarter in (1, 2, 3, 4)})
 
 
-def solve(sums: Sums, block_widths: list[int]) -> Solution:
-    """Each output gets its own penalty. Each block of features is scaled to the same total
-    variance, so that each has a say."""
-    basis = principal_axes(sums.products.sum(axis=0), block_widths)
-    width, folds = basis.shape[1], len(sums.products)
-    reduced = [_in_basis(products, basis) for products in sums.products]
-    outputs, every = np.arange(len(reduced[0]) - 1 - width), frozenset(range(folds))
+def solve(design: Design, y: np.ndarray, scores: int) -> Solution:
+    """`y` [N, K] is NaN where a row is unrated. Its first `scores` columns are mean ratings, and
+    any others are the shape of a histogram."""
+    if design.is_held_whole:
+        sets = [*np.arange(scores)[:, None], np.arange(scores, y.shape[1])]
+        sets = list(filter(len, sets))
+        parts = [_solve_exactly(design, y[:, own], with_prompts=own[0] < scores) for own in sets]
+    else:
+        # An attribute with blank cells has rows of its own, and so sums of its own.
+        always_rated = ~np.isnan(y).any(axis=0)
+        sets = list(filter(len, [np.flatnonzero(always_rated), *np.argwhere(~always_rated)]))
+        axes = design.principal_axes(_mean_variances(design.kernel, y[:, :scores]))
+        parts = [_solve_from_sums(design, axes, y[:, own]) for own in sets]
+    order = np.argsort(np.concatenate(sets))
+    return Solution(
+        np.hstack([part.weights for part in parts])[:, order],
+        parts[0].penalty,
+        np.concatenate([part.weights_without_fold for part in parts], axis=-1)[..., order],
+    )
 
-    @functools.cache
-    def path(chosen: frozenset[int]) -> np.ndarray:
-        return _path(np.sum([reduced[fold] for fold in chosen], axis=0), width)
 
-    def best_penalties(chosen: frozenset[int]) -> np.ndarray:
-        if len(chosen) == 1:
-            return np.full(len(outputs), len(PENALTIES) // 2)
-        errors = [_squared_errors(path(chosen - {fold}), reduced[fold]) for fold in chosen]
-        return np.argmin(np.sum(errors, axis=0), axis=0)
+def out_of_fold(solution: Solution, design: Design) -> np.ndarray:
+    """[sizes, N, K]: each row's outputs, from the fits that never saw its fold."""
+    heads, kernel = solution.weights_without_fold, design.kernel
+    slopes = (heads[:, :, 1:] / kernel.scale.clip(min=1e-30)[:, None]).astype(np.float32)
+    intercepts = heads[:, :, 0] + kernel.centre @ heads[:, :, 1:]
+    outputs = np.zeros((len(heads), len(design.fold), heads.shape[-1]))
+    for at, x in design.batches():
+        for fold in range(design.folds):
+            own = design.fold[at] == fold
+            outputs[:, at][:, own] = intercepts[:, fold, None] + x[own] @ slopes[:, fold]
+    return outputs
 
-    def weights(chosen: Iterable[int], penalties: np.ndarray) -> np.ndarray:
-        found = path(frozenset(chosen))[penalties, :, outputs].T
-        return np.vstack([found[:1], basis @ found[1:]])
 
-    best, inner = best_penalties(every), [best_penalties(every - {fold}) for fold in range(folds)]
+def _solve_exactly(design: Design, y: np.ndarray, with_prompts: bool) -> Solution:
+    kernel, fold, folds = design.kernel, design.fold, design.folds
+    rated, by_fold = np.flatnonzero(~np.isnan(y[:, 0])), []
+    for own in range(folds):
+        rows = rated[fold[rated] != own]
+        variances = kernel.fit_variances(rows, y[rows], with_prompts)
+        covariance = kernel.covariance(variances, x := kernel.x[rows], x)
+        for size in curve_sizes(folds):
+            kept = (fold[rows] - own) % folds <= size
+            among_kept = covariance[np.ix_(kept, kept)]
+            by_fold.append(kernel.weights(variances, rows[kept], y[rows[kept]], among_kept))
+    variances = kernel.fit_variances(rated, y[rated], with_prompts)
+    weights = kernel.weights(variances, rated, y[rated])
+    without_fold = np.reshape(by_fold, (folds, -1, *weights.shape)).swapaxes(0, 1)
+    return Solution(weights, float(variances.noise / variances.blocks.sum()), without_fold)
+
+
+def _mean_variances(kernel: Kernel, scores: np.ndarray) -> Variances:
+    """All attributes share one set of axes, and so one weight for each block."""
+    shares = []
+    for y in scores[: len(kernel.x)].T:
+        rated = np.flatnonzero(~np.isnan(y))
+        blocks = kernel.fit_variances(rated, y[rated, None], with_prompts=False).blocks
+        shares.append(blocks / blocks.sum())
+    return replace(kernel.expected_variances(with_prompts=False), blocks=np.mean(shares, axis=0))
+
+
+def _solve_from_sums(design: Design, axes: np.ndarray, y: np.ndarray) -> Solution:
+    """Each output gets its own penalty, by cross-validation."""
+    width, folds, outputs = axes.shape[1], design.folds, np.arange(y.shape[1])
+    # For each fold, the sums over its rows of the products of [1, components, outputs].
+    sums = np.zeros((folds, *[1 + width + len(outputs)] * 2))
+    for at, x in design.batches():
+        joined = np.hstack([np.ones((len(x), 1)), x @ axes, y[at]])
+        for fold, own in enumerate(sums):
+            rows = joined[(design.fold[at] == fold) & ~np.isnan(y[at, 0])]
+            own += rows.T @ rows
+    total = sums.sum(axis=0)
+    errors = [_squared_errors(_path(total - own, width), own) for own in sums]
+    penalties = PENALTIES[np.argmin(np.sum(errors, axis=0), axis=0)]
+
+    def weights(chosen: np.ndarray) -> np.ndarray:
+        means, centred = _moments(np.tensordot(np.isin(range(folds), chosen % folds), sums, 1))
+        slopes = np.zeros((width, len(outputs)))
+        for penalty in np.unique(penalties):
+            own = outputs[penalties == penalty]
+            system = centred[:width, :width] + penalty * np.eye(width)
+            slopes[:, own] = np.linalg.solve(system, centred[:width, width + own])
+        intercepts = means[width:] - means[:width] @ slopes
+        return design.kernel.as_head(intercepts, axes @ slopes.astype(axes.dtype))
+
     without_fold = [
-        [weights((fold + 1 + np.arange(size)) % folds, inner[fold]) for fold in range(folds)]
-        for size in curve_sizes(folds)
+        [weights(own + 1 + np.arange(size)) for own in range(folds)] for size in curve_sizes(folds)
     ]
-    return Solution(weights(every, best), PENALTIES[best], np.array(without_fold))
+    return Solution(weights(np.arange(folds)), float(penalties[0]), np.array(without_fold))
 
 
-def principal_axes(total: np.ndarray, block_widths: list[int]) -> np.ndarray:
-    """[D, R]: the scaled directions in which the rows differ, the strongest last. There are
-    fewer than rows, so on a small data set each of the many fits that follow is quick."""
-    scale, side = _block_scale(total, block_widths), 1 + sum(block_widths)
-    centred = total[1:side, 1:side] - np.outer(total[0, 1:side], total[0, 1:side]) / total[0, 0]
-    values, vectors = np.linalg.eigh(centred * np.outer(scale, scale))
-    return scale[:, None] * vectors[:, values >= _LEAST_VARIANCE * values[-1]]
-
-
-def _in_basis(products: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    end = 1 + len(basis)
-    for _ in ("rows", "columns"):
-        products = np.vstack([products[:1], basis.T @ products[1:end], products[end:]]).T
-    return products
-
-
-def _block_scale(total: np.ndarray, block_widths: list[int]) -> np.ndarray:
-    features = slice(1, 1 + sum(block_widths))
-    variances = (np.diag(total)[features] - total[0, features] ** 2 / total[0, 0]) / total[0, 0]
-    blocks = np.split(variances, np.cumsum(block_widths)[:-1])
-    return np.repeat([(max(b.sum(), 1e-12) * len(blocks)) ** -0.5 for b in blocks], block_widths)
+def _moments(products: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The columns' means, and the sums of their products about those."""
+    rows = max(products[0, 0], 1)
+    means = products[0, 1:] / rows
+    return means, products[1:, 1:] - rows * np.outer(means, means)
 
 
 def _path(products: np.ndarray, width: int) -> np.ndarray:
     """The weights at every penalty, for that many features: [penalties, 1 + width, K]."""
-    rows = max(products[0, 0], 1)
-    means = products[0, 1:] / rows
-    centred = products[1:, 1:] - rows * np.outer(means, means)
+    means, centred = _moments(products)
     values, vectors = np.linalg.eigh(centred[:width, :width])
     rotated = vectors.T @ centred[:width, width:]
     slopes = vectors @ (rotated / (values + PENALTIES[:, None])[:, :, None])
