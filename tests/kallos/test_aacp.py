@@ -71,6 +71,43 @@ def test_repeated_singular_values_have_finite_gradients(matrix):
     assert matrices.grad.isfinite().all()
 
 
+def hard_matrices():
+    """[256, 300], as at 256 pixels. A painting's singular values fall about as 1 / √rank."""
+    torch.manual_seed(0)
+    left, right = (torch.linalg.qr(torch.randn(side, 256)).Q for side in (256, 300))
+    ranks, blank = torch.arange(1, 257), torch.randn(300).expand(256, -1)
+    line = blank.clone()
+    line[128:144] = torch.randn(300)
+    falling = [100 * left * ranks**-power @ right.T for power in (0.5, 1.0, 4.0)]
+    nearly_blank = [blank + noise * falling[0] for noise in (1e-1, 1e-4)]
+    return torch.stack([*falling, *nearly_blank, blank, 1e4 * blank, line, 0 * blank])
+
+
+def test_training_iterates_to_the_components_that_scoring_solves_for():
+    found = []
+    for iterated in False, True:
+        matrices = hard_matrices().requires_grad_()
+        summary = torch.cat(parts.top_components(matrices, 8, iterated), dim=1)
+        summary.square().sum().backward()
+        scale = matrices.detach().square().mean(dim=(1, 2)).sqrt().clamp(min=1)[:, None]
+        found.append([summary / scale, matrices.grad.flatten(1) / scale])
+    torch.testing.assert_close(found[1][0], found[0][0], atol=1e-4, rtol=0)
+    assert found[1][1].isfinite().all()
+    # In the others, some of the eight components are too faint to have a direction.
+    torch.testing.assert_close(found[1][1][:2], found[0][1][:2], atol=1e-6, rtol=0)
+
+
+def test_a_training_step_decomposes_only_small_matrices_and_draws_no_random_numbers():
+    network, matrices = parts.DisentangledEvaluation(300, 8, 4, [1]), hard_matrices()
+    state = torch.get_rng_state()
+    with torch.profiler.profile(record_shapes=True) as profile:
+        together = network(matrices)
+    shapes = {e.input_shapes[0][-1] for e in profile.events() if e.name == "aten::linalg_eigh"}
+    assert shapes == {32}
+    assert torch.equal(torch.get_rng_state(), state)
+    torch.testing.assert_close(network(matrices[:1]), together[:1])
+
+
 def test_spatial_perception_starts_at_scale_one_and_shift_zero():
     network, images = parts.SpatialPerception([4], token_width=6), torch.randn(2, 3, 16, 16)
     maps = network.convolutions[0](images)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image, ImageOps
 
 from kallos import bundle
 from kallos.compute.optimisation import learning_rate
@@ -8,6 +9,7 @@ from kallos.data.rows import take
 from kallos.data.seen import are_new
 from kallos.encoders.convmae import ConvMaeEncoder
 from kallos.errors import Refusal
+from kallos.models.convmae.crops import cropped, draw_crop
 from kallos.models.convmae.decoder import to_patches, to_pixels
 from tests.support.local import Local, ingest, read_rows
 from training.recipe import load_recipe
@@ -27,6 +29,30 @@ def test_changing_hidden_pixels_changes_no_visible_token(size):
 
     assert torch.equal(tokens(changed), tokens(first))
     assert not torch.allclose(tokens(other), tokens(first))
+
+
+@pytest.mark.parametrize("size", [32, 256])
+def test_crops_are_pillows_even_under_autocast(size):
+    pixels = np.random.default_rng(0).integers(256, size=(6, size, size, 3), dtype=np.uint8)
+    crops = [*(draw_crop(seed, size, 0.2) for seed in range(5)), (0, 0, size, 0)]
+    assert {crop[3] for crop in crops[:5]} == {0, 1}
+    with torch.autocast("cpu", torch.bfloat16):
+        made = cropped(torch.tensor(pixels), torch.tensor(crops)).numpy()
+    for ours, whole, (left, top, side, mirrored) in zip(made, pixels, crops, strict=True):
+        box = (left, top, left + side, top + side)
+        theirs = Image.fromarray(whole).resize((size, size), Image.Resampling.BICUBIC, box)
+        errors = np.abs(ours - np.asarray(ImageOps.mirror(theirs) if mirrored else theirs))
+        assert errors.max() <= 2
+        assert errors.mean() < 0.01
+
+
+def test_training_rebuilds_the_crop(toys):
+    local = toys.untrained("convmae-tiny")
+    rows = take(local.train_rows, slice(2)) | {"seed": np.arange(2)}
+    varied = local.task.augment(rows, local.recipe.train)
+    cut = cropped(torch.tensor(rows["pixels"]), torch.tensor(varied["crop"]).float()).byte().numpy()
+    assert not np.array_equal(cut, rows["pixels"])
+    torch.testing.assert_close(local.task(varied), local.task(rows | {"pixels": cut}))
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from kallos.models.aacp.subspace import iterated_eigenvectors, top_eigenvectors
+
 _EPSILON = 1e-5
 _VARIANCE_FLOOR = 1e-3
 
@@ -65,11 +67,15 @@ class DisentangledEvaluation(nn.Module):
         )
 
     def forward(self, matrices: Tensor) -> Tensor:
-        summary = torch.cat(top_components(matrices, self.components), dim=1)
+        # A whole eigendecomposition would be most of a training step on a GPU.
+        top = top_components(matrices, self.components, iterated=self.training)
+        summary = torch.cat(top, dim=1)
         return torch.cat([head(summary) for head in self.heads], dim=1)
 
 
-def top_components(matrices: Tensor, components: int) -> tuple[Tensor, Tensor]:
+def top_components(
+    matrices: Tensor, components: int, iterated: bool = False
+) -> tuple[Tensor, Tensor]:
     """The rank-k reconstruction's mean row [B, C], and the singular values [B, k] over √size."""
     with torch.autocast("cuda" if matrices.is_cuda else "cpu", enabled=False):
         matrices = matrices.float()
@@ -78,8 +84,8 @@ def top_components(matrices: Tensor, components: int) -> tuple[Tensor, Tensor]:
         with torch.no_grad():
             # The Gram matrix squares the values' range, so matching an fp32 SVD takes fp64.
             exact = matrices.double().nan_to_num(0, 0, 0)
-            left = torch.linalg.eigh(exact @ exact.mT).eigenvectors[:, :, -components:]
-            left = left.flip(2).float()
+            solve = iterated_eigenvectors if iterated else top_eigenvectors
+            left = solve(exact @ exact.mT, components).float()
         projected = left.mT @ matrices
         pooled = (left.mean(dim=1, keepdim=True) @ projected)[:, 0]
         values = (projected.square().mean(dim=2) / matrices.shape[1] + _EPSILON).sqrt()

@@ -3,12 +3,11 @@
 B images, L patches of P values, V of them visible.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 
@@ -19,6 +18,7 @@ from kallos.data.rows import Rows, count
 from kallos.encoders.convmae import NORMALISATION, PATCH, ConvMaeEncoder
 from kallos.encoders.image import Normalise
 from kallos.evaluation.metrics import Metrics
+from kallos.models.convmae.crops import cropped, draw_crop
 from kallos.models.convmae.decoder import Decoder, to_patches, to_pixels
 from kallos.settings import ModelSettings, PartName, TrainSettings
 from kallos.tasks.context import BuildContext
@@ -30,7 +30,6 @@ _MEASURED_MASK_RATIO = 0.75
 _VARIANCE_FLOOR = 1e-3
 _SIZES = {"widths", "depths", "heads", "decoder_width", "decoder_depth", "decoder_heads"}
 _PICTURE_SIDE = 192
-_CROPPING_THREADS = 4
 
 
 class ConvMaeSettings(ModelSettings):
@@ -116,6 +115,8 @@ class ConvMae(Task):
         orders = [np.random.default_rng(seed).permutation(patches) for seed in rows["seed"]]
         visible = self.tensor(np.stack(orders)[:, :kept])
         pixels = self.tensor(rows["pixels"])
+        if "crop" in rows:
+            pixels = cropped(pixels, self.tensor(rows["crop"]))
         tokens, _ = self.encoder(self.normalise(pixels), visible)
         shown = torch.zeros(count(rows), patches, dtype=torch.bool, device=self.device)
         normalised, change = self.decoder(tokens, visible, self.side)
@@ -153,10 +154,9 @@ class ConvMae(Task):
         return f"{stage} patches at {self.settings.image_size} pixels"
 
     def augment(self, rows: Rows, settings: TrainSettings) -> Rows:
-        # On one thread, cropping takes as long as a GPU's whole step.
-        with ThreadPoolExecutor(_CROPPING_THREADS) as pool:
-            varied = pool.map(self._crop_and_mirror, rows["pixels"], rows["seed"].tolist())
-        return rows | {"pixels": np.stack(list(varied))}
+        size, smallest = self.settings.image_size, self.settings.smallest_crop
+        crops = [draw_crop(seed, size, smallest) for seed in rows["seed"].tolist()]
+        return rows | {"crop": np.array(crops)}
 
     def pictures(self, sample: Rows, evaluated: Rows | None) -> dict[str, Image.Image]:
         """Three lines: the images, what the model was shown, and what it made of that."""
@@ -174,14 +174,6 @@ class ConvMae(Task):
     @property
     def _measured_ratio(self) -> float:
         return _MEASURED_MASK_RATIO if self.settings.mask_ratio else 0
-
-    def _crop_and_mirror(self, pixels: np.ndarray, seed: int) -> np.ndarray:
-        rng, size = np.random.default_rng([seed, 1]), self.settings.image_size
-        side = size * rng.uniform(self.settings.smallest_crop, 1) ** 0.5
-        left, top = rng.uniform(0, size - side, 2).tolist()
-        box = (left, top, min(size, left + side), min(size, top + side))
-        crop = Image.fromarray(pixels).resize((size, size), box=box)
-        return np.asarray(ImageOps.mirror(crop) if rng.random() < 0.5 else crop)
 
 
 TASK = ConvMae
