@@ -20,8 +20,9 @@ import torch
 
 from cluster import environment
 from cluster.data.dataset import DataSet
+from kallos.compute.devices import place
 from kallos.config import parse_assignments
-from kallos.data.rows import concatenate, count, take
+from kallos.data.rows import Rows, concatenate, count, take
 from kallos.evaluation.bootstrap import central_range, resamples
 from kallos.evaluation.metrics import srcc
 from pipelines.output.spreadsheet import write_csv
@@ -39,6 +40,7 @@ _ABLATIONS = {
     "Without disentangled evaluation": {"model.disentangled": False},
     "Without channel perception": {"model.channel": False},
     "Without spatial perception": {"model.spatial": False},
+    "Full, not whitened": {"model.whiten_convmae": False},
 }
 
 
@@ -51,19 +53,17 @@ class Study:
         self.whole = self._ingest(["train"] * len(self.lines))
 
     def folds(self) -> Iterator[DataSet]:
-        place = np.random.default_rng(0).permutation(len(self.lines))
-        rest = np.where(place // _FOLDS % _VAL_EVERY, "train", "val")
+        order = np.random.default_rng(0).permutation(len(self.lines))
+        rest = np.where(order // _FOLDS % _VAL_EVERY, "train", "val")
         for fold in range(_FOLDS):
-            yield self._ingest(np.where(place % _FOLDS == fold, "test", rest).tolist())
+            yield self._ingest(np.where(order % _FOLDS == fold, "test", rest).tolist())
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch), "out")
 
     def untrained(self, recipe: str, dataset: DataSet, values: dict[str, Any]) -> Local:
-        return Local.of(recipe, dataset, {"train.seed": self.seed} | values)
-
-    def trained(self, recipe: str, dataset: DataSet, values: dict[str, Any]) -> Local:
-        (local := self.untrained(recipe, dataset, values)).run(self.new_folder())
+        local = Local.of(recipe, dataset, {"train.seed": self.seed} | values)
+        place(local.task, "cpu")
         return local
 
     def _ingest(self, splits: list[str]) -> DataSet:
@@ -129,14 +129,23 @@ def ablations(study: Study, convmae: Path, beside: list[str]) -> None:
     encoder = {"model.encoder": str(convmae)}
     models = {label: ("aacp-tiny", encoder | values) for label, values in _ABLATIONS.items()}
     models |= {f"`{recipe}`": (recipe, {}) for recipe in beside}
-    folds, full = list(study.folds()), None
+    folds = list(study.folds())
+    compare(study, {label: out_of_fold(study, folds, *model) for label, model in models.items()})
+
+
+def out_of_fold(study: Study, folds: list[DataSet], recipe: str, values: dict[str, Any]) -> Rows:
+    tested = []
+    for fold in folds:
+        (local := study.untrained(recipe, fold, values)).run(study.new_folder())
+        tested.append(local.task.eval().evaluate(read_rows(local.task, fold.select("test"))))
+    return concatenate(tested)
+
+
+def compare(study: Study, evaluated: dict[str, Rows]) -> None:
+    """The first is the full model."""
     _print_header("Model", "Rows", *study.attributes, "Mean", "Less the full model's")
-    for label, (recipe, values) in models.items():
-        tested = []
-        for fold in folds:
-            task = study.trained(recipe, fold, values).task.eval()
-            tested.append(task.evaluate(read_rows(task, fold.select("test"))))
-        rows = concatenate(tested)
+    full = None
+    for label, rows in evaluated.items():
         predicted, true = rows["predicted_scores"], rows["scores"]
         # Each model gets the same resamples, so the differences are paired.
         drawn = [np.arange(len(true)), *resamples(rows["group"])]

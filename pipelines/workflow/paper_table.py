@@ -17,9 +17,11 @@ _SIGNATURE = re.compile(rb"## .*\n\n\| Model \| Source \| Test rows \|")
 
 class _Row(Settings):
     label: str
-    model: str
+    # None for another paper's method, which Kallos does not have.
+    model: str | None = None
     missing_rate: float = Field(0, ge=0, le=1)
-    published: list[float]
+    # None for a model that the paper does not have.
+    published: list[float] | None = None
 
 
 class TableStep(Step):
@@ -32,8 +34,11 @@ class TableStep(Step):
 
     @model_validator(mode="after")
     def _check_rows(self) -> Self:
-        if any(len(row.published) != len(self.metrics) for row in self.rows):
-            raise ValueError("each row needs one published figure for each metric")
+        for row in self.rows:
+            if row.model is None and row.published is None:
+                raise ValueError("each row needs a model, published figures or both")
+            if row.published is not None and len(row.published) != len(self.metrics):
+                raise ValueError("a row's published figures must be one for each metric")
         return self
 
     def check(self, context: Context) -> None:
@@ -45,13 +50,16 @@ class TableStep(Step):
         header = ["Model", "Source", "Test rows", *map(tables.label, self.metrics)]
         lines, rows = [header, ["---"] * len(header)], []
         for row in self.rows:
-            step = EvaluateStep(model=row.model, data=self.data, missing_rate=row.missing_rate)
-            found = step.run(context)
-            measured = [found.field("metrics").get(metric) for metric in self.metrics]
-            lines.append(
-                [row.label, row.model, str(found.field("rows")), *map(tables.number, measured)]
-            )
-            lines.append(["", "published", "", *(f"{value:g}" for value in row.published)])
+            measured = None
+            if row.model:
+                step = EvaluateStep(model=row.model, data=self.data, missing_rate=row.missing_rate)
+                found = step.run(context)
+                measured = [found.field("metrics").get(metric) for metric in self.metrics]
+                figures = map(tables.number, measured)
+                lines.append([row.label, row.model, str(found.field("rows")), *figures])
+            if row.published:
+                label = "" if row.model else row.label
+                lines.append([label, "published", "", *(f"{value:g}" for value in row.published)])
             rows.append(row.model_dump() | {"measured": measured})
         tiny = context.pipeline.tiny
         text = f"## {self.title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)

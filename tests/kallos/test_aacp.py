@@ -25,6 +25,22 @@ def test_the_encoder_is_the_convmaes_own_and_stays_frozen(zoo):
     assert not torch.equal(random.to_tokens.weight, convmae.encoder.to_tokens.weight)
 
 
+@pytest.mark.parametrize("whiten", [True, False])
+def test_whitening_brings_out_a_faint_direction_of_a_convmaes_tokens(toys, whiten):
+    task = toys.untrained(
+        "aacp-tiny", {"model.whiten_convmae": whiten, "model.pretrained": True}
+    ).task
+    rng = np.random.default_rng(0)
+    directions = np.linalg.qr(rng.normal(size=(task.encoder.width, 2)))[0]
+    amounts = rng.normal(size=(50, 2, 4, 4)) * np.array([10, 0.5])[:, None, None]
+    tokens = (3 + np.einsum("cd,bdhw->bchw", directions, amounts)).astype(np.float32)
+    task.fit({}, lambda: [{"tokens": tokens[:20]}, {"tokens": tokens[20:]}])
+    scaled = task.scaled(torch.tensor(tokens)).permute(0, 2, 3, 1).flatten(0, 2)
+    loud, faint = torch.linalg.svdvals(scaled)[:2]
+    assert scaled.mean(dim=0).abs().max() < 1e-3
+    assert (faint > 0.9 * loud) == whiten
+
+
 def blank_pages():
     line = Image.new("RGB", (200, 200), "white")
     ImageDraw.Draw(line).line((0, 100, 200, 100), fill="black")

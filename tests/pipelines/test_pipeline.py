@@ -1,12 +1,15 @@
 import pytest
 import yaml
 
+from kallos import bundle
 from kallos.config import descriptions
 from kallos.errors import Refusal
 from pipelines.workflow import pipeline, pipeline_file
 from pipelines.workflow.job_steps import IngestStep
+from pipelines.workflow.paper_table import TableStep
 from pipelines.workflow.pipeline_file import load_pipeline
 from pipelines.workflow.step import Context
+from tests.support.local import measure
 from tests.support.pictures import write_distinct
 
 BUILT_IN = list(descriptions(pipeline_file.BUILT_IN))
@@ -28,7 +31,28 @@ def test_every_built_in_pipeline_passes_its_checks_at_both_sizes(name, tmp_path)
 
 
 def test_the_papers_tables_are_all_there():
-    assert {*(f"mmmb-table{n}" for n in range(1, 9)), "aacp-table3"} <= set(BUILT_IN)
+    assert {*(f"mmmb-table{n}" for n in range(1, 9)), "aacp-table1", "aacp-table3"} <= set(BUILT_IN)
+
+
+@pytest.mark.slow
+def test_a_tables_row_is_measured_or_published_or_both(toys, home):
+    model = str(toys.bundle("quick-tiny"))
+    rows = [
+        {"label": "Both", "model": model, "published": [0.25]},
+        {"label": "Theirs", "published": [0.5]},
+        {"label": "Ours", "model": model},
+    ]
+    table = {"title": "T", "data": str(toys.folder / "photo-set"), "metrics": ["mae"]}
+    context = Context(load_pipeline("aacp-table1", {}, tiny=True), "", {})
+    result = TableStep(**table, rows=rows).run(context)
+    error = measure(bundle.load_task(toys.bundle("quick-tiny")), toys.photos, "test")["mae"]
+    both, published, theirs, ours = (line.split("|") for line in result.text.splitlines()[5:9])
+    assert float(both[4]) == float(ours[4]) == pytest.approx(error, abs=1e-3)
+    assert (
+        "|".join(published + theirs) == "|  | published |  | 0.25 ||| Theirs | published |  | 0.5 |"
+    )
+    with pytest.raises(ValueError, match="a model, published figures or both"):
+        TableStep(**table, rows=[{"label": "Neither"}])
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,8 @@ _STRIDE = 16
 
 class AacpSettings(ImageModelSettings):
     encoder: str = "google/siglip2-base-patch16-224"
+    # Whiten a pre-trained ConvMAE's tokens. Any others are standardised by channel.
+    whiten_convmae: bool = False
     spatial: bool = True
     spatial_widths: tuple[PositiveInt, ...] = Field((32, 64, 128, 256), min_length=1)
     channel: bool = True
@@ -45,6 +47,7 @@ class Aacp(ScoringTask):
     settings_type = AacpSettings
     token_mean: Tensor
     token_spread: Tensor
+    token_whitening: Tensor | None
 
     def __init__(self, settings: AacpSettings, context: BuildContext) -> None:
         super().__init__(settings, context)
@@ -65,6 +68,9 @@ class Aacp(ScoringTask):
         width = self.encoder.width
         self.register_buffer("token_mean", torch.zeros(width, 1, 1))
         self.register_buffer("token_spread", torch.ones(width, 1, 1))
+        is_trained_convmae = settings.pretrained and "convmae" in self.encoder.description
+        whitens = settings.whiten_convmae and is_trained_convmae
+        self.register_buffer("token_whitening", torch.eye(width) if whitens else None)
 
         self.channel = parts.ChannelPerception() if settings.channel else nn.Identity()
         if settings.spatial:
@@ -79,16 +85,27 @@ class Aacp(ScoringTask):
         )
 
     def fit(self, labels: Rows, batches: Batches, spoiled: SpoiledCopies | None = None) -> None:
-        """Standardise the tokens' channels, so that one learning rate suits every encoder."""
-        moments, images = np.zeros((2, self.encoder.width)), 0
+        """Scale the tokens, so that one learning rate suits every encoder.
+
+        Pre-training gathers nearly all of a ConvMAE's variance in a few directions, which every
+        channel shares. Unless they are whitened, the rest is too faint for the heads to learn from.
+        """
+        width, images = self.encoder.width, 0
+        mean, products = np.zeros(width), np.zeros((width, width))
         for rows in batches():
             for grid in rows["tokens"]:
-                moments += [np.power(grid, power, dtype=float).mean((1, 2)) for power in (1, 2)]
+                tokens = grid.reshape(width, -1).astype(float)
+                mean += tokens.mean(axis=1)
+                products += tokens @ tokens.T / tokens.shape[1]
                 images += 1
-        mean, square = moments / images
-        variance = (square - mean**2).clip(min=0)
+        mean /= images
+        covariance = products / images - np.outer(mean, mean)
         self.token_mean[:, 0, 0] = torch.tensor(mean)
-        self.token_spread[:, 0, 0] = torch.tensor(np.sqrt(variance + variance.mean() / 100 + 1e-12))
+        if self.token_whitening is None:
+            self.token_spread[:, 0, 0] = torch.tensor(_spreads(covariance.diagonal()))
+        else:
+            variances, axes = np.linalg.eigh(covariance)
+            self.token_whitening[:] = torch.tensor(axes / _spreads(variances) @ axes.T)
 
     def forward_head(self, rows: Rows) -> Tensor:
         return self._perceive(self.tensor(rows["pixels"]), self.tensor(rows["tokens"]))[1]
@@ -103,9 +120,16 @@ class Aacp(ScoringTask):
         _, rated = self._perceive(pixels["pixels"], self.encoder(pixels["pixels"]).grid)
         return self.scores_of(rated) if self.target.kind == "votes" else self.within_scale(rated)
 
+    def scaled(self, grid: Tensor) -> Tensor:
+        grid = (grid - self.token_mean) / self.token_spread
+        if self.token_whitening is None:
+            return grid
+        with torch.autocast("cuda" if grid.is_cuda else "cpu", enabled=False):
+            return (grid.permute(0, 2, 3, 1) @ self.token_whitening).permute(0, 3, 1, 2)
+
     def _perceive(self, pixels: Tensor, grid: Tensor) -> tuple[Tensor, Tensor]:
         """The last spatial map, else the token grid, and the ratings."""
-        layer = grid = (grid - self.token_mean) / self.token_spread
+        layer = grid = self.scaled(grid)
         joined = self.channel(grid)
         if self.settings.spatial:
             layer = self.spatial(self.normalise(pixels), grid)
@@ -113,6 +137,12 @@ class Aacp(ScoringTask):
         matrices = joined.flatten(2).mT
         summary = matrices if self.settings.disentangled else matrices.mean(dim=1)
         return layer, self.rating_scale(self.evaluation(summary))
+
+
+def _spreads(variances: np.ndarray) -> np.ndarray:
+    """With a floor, so that what hardly varies is not blown up into noise."""
+    variances = variances.clip(min=0)
+    return np.sqrt(variances + variances.mean() / 100 + 1e-12)
 
 
 TASK = Aacp
