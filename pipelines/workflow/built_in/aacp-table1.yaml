@@ -57,6 +57,16 @@ steps:
       recipe: quick
       data: ${rated}
       name: ${name}-quick
+  thorough:
+    train:
+      recipe: thorough
+      data: ${rated}
+      name: ${name}-thorough
+  finetune:
+    train:
+      recipe: finetune
+      data: ${rated}
+      name: ${name}-finetune
   comparison:
     table:
       title: "AACP Table 1: against other methods"
@@ -80,3 +90,7 @@ steps:
           published: [0.61, 0.65, 0.08]
         - label: Kallos's quick
           model: ${quick}
+        - label: Kallos's thorough
+          model: ${thorough}
+        - label: Kallos's finetune
+          model: ${finetune}
