@@ -22,7 +22,16 @@ def main() -> None:
 def _run_cases(scratch: Path) -> None:
     import torch
 
-    from benchmarks import batch_scoring, bursts, containers, learning, retraining, scaling, scoring
+    from benchmarks import (
+        batch_scoring,
+        bursts,
+        containers,
+        learning,
+        retraining,
+        scaling,
+        scoring,
+        whole_runs,
+    )
     from benchmarks.materials import Materials
     from benchmarks.timing import Figure
 
@@ -39,6 +48,8 @@ def _run_cases(scratch: Path) -> None:
     end_to_end: dict[str, Callable[[Materials], Iterator[Figure]]] = {
         "score": batch_scoring.through_the_command,
         "score-many": batch_scoring.from_python,
+        "epochs": whole_runs.whole_epochs,
+        "trials": whole_runs.short_trials,
     }
     speed |= end_to_end
     cases = speed | {

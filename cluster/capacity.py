@@ -79,19 +79,15 @@ def plan_inference(purpose: str) -> Workers:
     return planning.workers(cluster, planning.model_actors(cluster))
 
 
-def plan_sweep(trials: int, workers: int) -> tuple[int, Workers]:
+def plan_sweep(
+    trials: int, workers: int, in_trial: bool, trials_per_gpu: int
+) -> tuple[int, Workers]:
     """How many trials run at once, and each one's workers. Returns once there is room."""
-
-    def at_once(cluster: Cluster) -> int:
-        return min(trials, planning.trials_at_once(cluster, workers))
-
-    def request(cluster: Cluster) -> list[Resources]:
-        # Otherwise the first trial need not wait for another job to make room for the others.
-        copies = at_once(cluster) if cluster.wanted_gpus else 1
-        return planning.least_request(cluster, workers * copies, drivers=copies)
-
-    copies = at_once(cluster := _obtain(f"The sweep with {workers} worker(s) a trial", request))
-    return copies, planning.workers(cluster, workers, copies, drivers=copies)
+    cluster = _obtain(
+        f"The sweep with {workers} worker(s) a trial",
+        lambda cluster: planning.sweep_request(cluster, trials, workers, trials_per_gpu),
+    )
+    return planning.sweep(cluster, trials, workers, in_trial, trials_per_gpu)
 
 
 def cpus_for_a_sweep(workers: int) -> int:

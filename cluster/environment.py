@@ -48,6 +48,15 @@ def set_wanted_gpus(gpus: int | None) -> None:
     os.environ[GPUS] = "" if gpus is None else str(gpus)
 
 
+def decoded_cache_bytes() -> int | None:
+    """How much of its decoded rows a run may keep on a machine. None leaves it to Kallos."""
+    if not (text := os.environ.get("KALLOS_DECODED_GB")):
+        return None
+    if not text.isdecimal():
+        raise Refusal(f"KALLOS_DECODED_GB is a whole number, such as 0 or 40, and not {text!r}.")
+    return int(text) * 10**9
+
+
 def ray_address() -> str | None:
     address = os.environ.get("RAY_ADDRESS")
     return None if address in (None, "", "local") else address
@@ -59,7 +68,11 @@ def api_key() -> str | None:
 
 def for_workers() -> dict[str, str]:
     """The settings, for Ray processes that reach storage and the registry by themselves."""
-    return {"KALLOS_STORAGE": storage().uri, "MLFLOW_TRACKING_URI": tracking_uri()}
+    return {
+        "KALLOS_STORAGE": storage().uri,
+        "MLFLOW_TRACKING_URI": tracking_uri(),
+        "KALLOS_DECODED_GB": os.environ.get("KALLOS_DECODED_GB", ""),
+    }
 
 
 def keep_libraries_private() -> None:

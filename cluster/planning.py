@@ -11,6 +11,8 @@ Resources = Mapping[str, float]
 _MOST_CPUS_A_WORKER = 8
 # With more trials at once, Optuna and ASHA would have few results to go by.
 _MOST_TRIALS_AT_ONCE = 16
+# A cluster does not tell how far it can grow, and nothing else says what a sweep on CPUs may cost.
+_CPU_TRIALS_TO_GROW_FOR = 4
 # Each trial takes a few gigabytes of the one machine's memory.
 MOST_LOCAL_CPU_TRIALS = 2
 # Two versions of a model must fit in its share during a roll-out.
@@ -111,16 +113,41 @@ def model_actors(cluster: Cluster) -> int:
     return max(1, min(nodes, cluster.for_jobs("CPU") - 1))
 
 
-def trials_at_once(cluster: Cluster, workers: int) -> int:
+def trials_at_once(cluster: Cluster, workers: int, trials_per_gpu: int = 1) -> int:
     """As many as the cluster holds, or as the GPUs that it is asked to grow to."""
     limits = [_MOST_TRIALS_AT_ONCE]
     if not (cluster.can_grow and cluster.wanted_gpus):
         limits.append((cluster.for_jobs("CPU") - 1) // (workers + 1))
     if cluster.uses_gpus:
-        limits.append(cluster.gpus // workers)
+        limits.append(cluster.gpus * trials_per_gpu // workers)
     elif cluster.embedded_cores:
         limits.append(MOST_LOCAL_CPU_TRIALS)
     return max(1, min(limits))
+
+
+def sweep(
+    cluster: Cluster, trials: int, count: int, in_trial: bool, trials_per_gpu: int = 1
+) -> tuple[int, Workers]:
+    """How many trials run at once, and each one's `count` workers.
+
+    With `in_trial`, a trial's process is its worker. On CPUs it then needs nothing beyond what it
+    holds, so more trials than there is room for can wait, and the autoscaler sees them.
+    """
+    at_once = min(trials, trials_at_once(cluster, count, trials_per_gpu))
+    each = workers(cluster, count, at_once, drivers=0 if in_trial else at_once)
+    if in_trial and cluster.can_grow and not cluster.uses_gpus:
+        at_once = max(at_once, min(trials, _CPU_TRIALS_TO_GROW_FOR))
+    return at_once, each
+
+
+def sweep_request(
+    cluster: Cluster, trials: int, count: int, trials_per_gpu: int = 1
+) -> list[Resources]:
+    """Without --gpus, the first trial need not wait for another job to make room for the others."""
+    if not cluster.wanted_gpus:
+        return least_request(cluster, count, drivers=1)
+    at_once = min(trials, trials_at_once(cluster, count, trials_per_gpu))
+    return least_request(cluster, math.ceil(count * at_once / trials_per_gpu), drivers=at_once)
 
 
 def replica(cluster: Cluster, fewest: int, most: int, gpu_share: float | None) -> Resources:

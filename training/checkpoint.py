@@ -1,8 +1,10 @@
 """Resume state: where a run stands, its latest weights, and its best so far."""
 
+import copy
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -55,21 +57,42 @@ def frozen_digest(task: Task) -> str:
     return weights_digest(_frozen_weights(task).values())
 
 
-def save(
-    folder: Path,
-    task: Task,
-    optimiser: torch.optim.Optimizer,
-    progress: Progress,
-    best: Best | None,
-) -> None:
-    (folder / PROGRESS).write_text(json.dumps(asdict(progress)))
-    if not progress.finished:
-        save_file(changing_weights(task), folder / "latest.safetensors")
-        torch.save(optimiser.state_dict(), folder / "optimiser.pt")
-    if best:
-        save_file(best.weights, folder / "best.safetensors")
-        plain = {k: v.astype(str) if v.dtype == object else v for k, v in best.evaluated.items()}
-        np.savez(folder / "best_assessed.npz", allow_pickle=False, **plain)
+@dataclass(frozen=True)
+class Snapshot:
+    """A checkpoint's contents, which later steps leave as they are."""
+
+    progress: Progress
+    best: Best | None
+    # The weights and the optimiser's state. A finished run needs neither.
+    latest: tuple[dict[str, Tensor], dict[str, Any]] | None
+
+    @classmethod
+    def of(
+        cls, task: Task, optimiser: torch.optim.Optimizer, progress: Progress, best: Best | None
+    ) -> Self:
+        progress = copy.deepcopy(progress)
+        if progress.finished:
+            return cls(progress, best, None)
+        is_at_best = progress.epoch == progress.best_epoch and not progress.step_in_epoch
+        weights = best.weights if best and is_at_best else changing_weights(task)
+        state = optimiser.state_dict()
+        state["state"] = {
+            number: {name: value.to("cpu", copy=True) for name, value in moments.items()}
+            for number, moments in state["state"].items()
+        }
+        return cls(progress, best, (weights, state))
+
+    def write(self, folder: Path) -> None:
+        (folder / PROGRESS).write_text(json.dumps(asdict(self.progress)))
+        if self.latest:
+            weights, optimiser_state = self.latest
+            save_file(weights, folder / "latest.safetensors")
+            torch.save(optimiser_state, folder / "optimiser.pt")
+        if self.best:
+            save_file(self.best.weights, folder / "best.safetensors")
+            columns = self.best.evaluated.items()
+            plain = {k: v.astype(str) if v.dtype == object else v for k, v in columns}
+            np.savez(folder / "best_assessed.npz", allow_pickle=False, **plain)
 
 
 def restore(folder: Path, task: Task, optimiser: torch.optim.Optimizer) -> None:

@@ -27,6 +27,8 @@ class EpochEnded:
     epoch: int
     # By stage: `train`, and `val` where there is one.
     metrics: Metrics
+    # What a sweep may stop the run on. Empty once the run has ended, or without `val`.
+    standing: Metrics
 
 
 Event = Resumed | MicroBatchFitted | StepEnded | EpochEnded

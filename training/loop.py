@@ -6,6 +6,7 @@ import math
 import tempfile
 import time
 from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
@@ -23,15 +24,16 @@ from kallos.evaluation.metrics import Metrics, improves
 from kallos.settings import TrainSettings
 from kallos.tasks.task import Task
 from training import checkpoint
-from training.checkpoint import Best, Progress
+from training.checkpoint import Best, Progress, Snapshot
 from training.events import EpochEnded, Event, MicroBatchFitted, Resumed, StepEnded
+from training.schedule import epoch_seed, total_steps
 
 
 class Backend(Protocol):
     """Where the loop runs."""
 
-    def train_batches(self, size: int, seed: int) -> Iterable[Rows]:
-        """This worker's rows, as many as every other worker's, in an order set by the seed."""
+    def train_batches(self, epoch: int) -> Iterable[Rows]:
+        """This worker's rows, as many as every other worker's, in an order set by the epoch."""
 
     def val_batches(self, size: int) -> Iterable[Rows]:
         """This worker's rows. Together the workers get each row once."""
@@ -39,7 +41,7 @@ class Backend(Protocol):
     def last_checkpoint(self) -> AbstractContextManager[str | Path | None]: ...
 
     def save_checkpoint(self, folder: Path | None, metrics: Metrics) -> None:
-        """Called by every worker. The first passes the checkpoint."""
+        """Called by every worker, on a thread beside the loop's. The first passes the folder."""
 
     def emit(self, event: Event) -> None:
         """Tell whoever watches. Called by the first worker alone."""
@@ -47,15 +49,6 @@ class Backend(Protocol):
 
 class Diverged(Refusal):
     pass
-
-
-def total_steps(settings: TrainSettings, train_rows: int, workers: int) -> int:
-    steps = settings.epochs * _steps_an_epoch(settings, train_rows, workers)
-    return min(steps, settings.max_steps or steps)
-
-
-def _steps_an_epoch(settings: TrainSettings, train_rows: int, workers: int) -> int:
-    return math.ceil((train_rows // workers) / (settings.batch_size // workers))
 
 
 class Loop:
@@ -72,6 +65,8 @@ class Loop:
         self.progress = Progress(frozen_digest=checkpoint.frozen_digest(task))
         self.best: Best | None = None
         self.last_saved = time.monotonic()
+        self.saver = ThreadPoolExecutor(1)
+        self.saving: Future[None] | None = None
 
     def run(self) -> None:
         self._resume()
@@ -81,9 +76,11 @@ class Loop:
             model = DistributedDataParallel(
                 self.task, broadcast_buffers=False, find_unused_parameters=True
             )
-        while not self.progress.finished:
-            self._train_epoch(model)
-            self._end_epoch(self._evaluate_val())
+        with self.saver:
+            while not self.progress.finished:
+                self._train_epoch(model)
+                self._end_epoch(self._evaluate_val())
+            self._finish_saving()
 
     def _resume(self) -> None:
         with self.backend.last_checkpoint() as folder:
@@ -97,13 +94,13 @@ class Loop:
 
     def _train_epoch(self, model: nn.Module) -> None:
         settings, progress = self.settings, self.progress
-        epoch_seed = stable_number(settings.seed, progress.epoch) % 2**32
-        batches = self.backend.train_batches(settings.batch_size // self.workers, epoch_seed)
+        seed = epoch_seed(settings, progress.epoch)
+        batches = self.backend.train_batches(progress.epoch)
         model.train()
         for rows in itertools.islice(batches, progress.step_in_epoch, None):
             if progress.step == self.total_steps:
                 break
-            seeds = np.array([stable_number(key, epoch_seed) for key in rows["key"].tolist()])
+            seeds = np.array([stable_number(key, seed) for key in rows["key"].tolist()])
             rows = rows | {"seed": seeds}
             self._fit_micro_batches(rows)
             torch.manual_seed(stable_number(settings.seed, progress.step, self.rank))
@@ -123,6 +120,8 @@ class Loop:
             self._emit(StepEnded(progress.step, loss, lr))
             if any_overdue:
                 self._save({})
+            elif self.saving and self.saving.done():
+                self._finish_saving()
 
     def _fit_micro_batches(self, rows: Rows) -> None:
         if (fitted := fitted_to_gpu(self.task, self.settings, rows)) is not self.settings:
@@ -168,18 +167,33 @@ class Loop:
             or progress.step == self.total_steps
             or progress.epochs_without_gain == settings.patience
         )
-        self._emit(EpochEnded(progress.epoch, measured))
-        # A sweep may stop a run on this report, which is pointless once the run has ended.
-        standing = {"epoch": progress.epoch, "best": progress.best_value}
-        stoppable = value is not None and not progress.finished
-        self._save(standing | {"measured": json.dumps(progress.best_metrics)} if stoppable else {})
+        standing: Metrics = {}
+        if value is not None and not progress.finished:
+            standing = {"epoch": progress.epoch, "best": progress.best_value}
+            standing["measured"] = json.dumps(progress.best_metrics)
+        self._emit(EpochEnded(progress.epoch, measured, standing))
+        self._save(standing)
 
     def _save(self, metrics: Metrics) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            if self.rank == 0:
-                checkpoint.save(Path(folder), self.task, self.optimiser, self.progress, self.best)
-            self.backend.save_checkpoint(Path(folder) if self.rank == 0 else None, metrics)
+        """The steps wait only for a copy of the state, and there is never more than one copy."""
+        self._finish_saving()
+        snapshot = None
+        if self.rank == 0:
+            snapshot = Snapshot.of(self.task, self.optimiser, self.progress, self.best)
+        self.saving = self.saver.submit(self._write, snapshot, metrics)
         self.last_saved = time.monotonic()
+
+    def _write(self, snapshot: Snapshot | None, metrics: Metrics) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            if snapshot:
+                snapshot.write(Path(folder))
+            self.backend.save_checkpoint(Path(folder) if snapshot else None, metrics)
+
+    def _finish_saving(self) -> None:
+        """Raises whatever kept the last checkpoint from being saved."""
+        saving, self.saving = self.saving, None
+        if saving:
+            saving.result()
 
     def _mean_over_workers(self, *values: float) -> list[float]:
         if self.workers == 1:

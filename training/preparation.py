@@ -1,6 +1,7 @@
 """Before any fitting: choose the rows, refuse what cannot be learned, and build the task."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -74,7 +75,10 @@ class _TrainingSet:
         return self.rows.values("comments")
 
 
-def prepare(recipe: Recipe, dataset: DataSet, pinned: Parts) -> Prepared:
+def prepare(
+    recipe: Recipe, dataset: DataSet, pinned: Parts, meanwhile: Callable[[], None] | None = None
+) -> Prepared:
+    """`meanwhile` runs while the model loads, by which time every path is absolute."""
     kind, parts = task_type(recipe.task), fetch(pinned, recipe)
     submodels = [Path(part.source) for part in parts.values() if part.kind == "bundle"]
     seen = Seen()
@@ -87,7 +91,14 @@ def prepare(recipe: Recipe, dataset: DataSet, pinned: Parts) -> Prepared:
         target = target.model_copy(update={"threshold": recipe.data.threshold})
     torch.manual_seed(recipe.train.seed)
     training_set = _TrainingSet(dataset, splits["train"], target)
-    task = kind(recipe.model, BuildContext(is_new=True, training_set=training_set, parts=parts))
+    context = BuildContext(is_new=True, training_set=training_set, parts=parts)
+    if meanwhile:
+        with ThreadPoolExecutor(1) as thread:
+            loading = thread.submit(kind, recipe.model, context)
+            meanwhile()
+            task = loading.result()
+    else:
+        task = kind(recipe.model, context)
     check_inputs(task, dataset, f"The recipe {recipe.name}")
     if isinstance(task, ScoringTask) and task.needs_validation:
         _check_val_varies(splits["val"])

@@ -3,14 +3,15 @@
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import ray
-import ray.train.torch
+import torch
 from ray import train
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Queue
 
 from cluster.capacity import Workers, is_on_loopback
@@ -19,18 +20,13 @@ from cluster.data.selection import Selection
 from cluster.interruption import restoring_ctrl_c
 from cluster.ray_internals import one_machine_torch_config
 from cluster.storage import Location
-from kallos.compute.devices import use_threads
 from kallos.compute.optimisation import ready_for_training
-from kallos.data.rows import Rows
 from kallos.evaluation.metrics import Metrics
 from kallos.settings import TrainSettings
 from kallos.tasks.task import Task
 from training.events import Event
 from training.loop import Diverged, Loop
-from training.streams import EveryValRow, stream_of
-
-# Shards are in random order already, so a small buffer is enough to vary the batches.
-_SHUFFLE_BUFFER_ROWS = 1024
+from training.worker import Work, Worker, is_worth_ray_data
 
 
 def fit(
@@ -44,24 +40,17 @@ def fit(
     callbacks: Sequence[Any] = (),
 ) -> Location:
     """Train to the end, from the checkpoint in `folder` if there is one, and return the last."""
-    # A worker waits for this poll at each checkpoint, and Ray's default is 2 s.
+    # This poll commits each checkpoint and ends the run, and Ray's default is 2 s.
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
     if is_on_loopback():
         os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
-    datasets = {name: stream_of(reader, rows) for name, rows in splits.items() if len(rows)}
+    work = Work(settings, reader, splits, workers.threads, is_worth_ray_data(splits))
     with _relay(on_event) as events:
-        trainer = train.torch.TorchTrainer(
-            _work,
-            train_loop_config={
-                "task": ray.put(task),
-                "settings": settings,
-                "rows": {name: len(rows) for name, rows in splits.items()},
-                "threads": workers.threads,
-                "events": events,
-            },
-            torch_config=one_machine_torch_config() if is_on_loopback() else None,
-            datasets=datasets,
-            dataset_config=EveryValRow(),
+        trainer = DataParallelTrainer(
+            _run_worker,
+            # References, which Ray Train's controller passes on without loading torch.
+            train_loop_config={"task": ray.put(task), "work": ray.put(work), "events": events},
+            backend_config=_backend_config(workers.count),
             scaling_config=train.ScalingConfig(
                 num_workers=workers.count,
                 use_gpu=bool(workers.gpus),
@@ -88,6 +77,15 @@ def fit(
     return folder / "checkpoints" / Path(result.checkpoint.path).name
 
 
+def _backend_config(workers: int) -> train.BackendConfig:
+    if workers == 1:
+        # It needs no process group, and the controller starts sooner for not importing torch.
+        return train.BackendConfig()
+    from ray.train.torch import TorchConfig
+
+    return one_machine_torch_config() if is_on_loopback() else TorchConfig()
+
+
 @contextlib.contextmanager
 def _relay(on_event: Callable[[Event], None]) -> Iterator[Queue]:
     """Bring the first worker's events here, so that workers never wait for MLflow."""
@@ -108,40 +106,32 @@ def _relay(on_event: Callable[[Event], None]) -> Iterator[Queue]:
         events.shutdown(force=True)
 
 
-def _work(config: dict[str, Any]) -> str | None:
-    use_threads(config["threads"])
-    task = ray.get(config["task"])
-    ready_for_training(task, config["settings"], train.torch.get_device())
-    backend = _RayBackend(config["events"], has_val=config["rows"]["val"] > 0)
-    try:
-        Loop(task, config["settings"], config["rows"]["train"], backend).run()
-    except Diverged as divergence:
-        # Raising would have Ray retry a run that is bound to diverge again.
-        return str(divergence)
+def _run_worker(config: dict[str, Any]) -> str | None:
+    work: Work = ray.get(config["work"])
+    context = train.get_context()
+    feed = work.feed(
+        context.get_world_rank(), context.get_world_size(), context.get_local_world_size()
+    )
+    with _RayWorker(work, feed, config["events"].put) as worker:
+        if train.get_checkpoint() is None:
+            # The first rows are decoded while the model is built.
+            feed.start(first_epoch=0)
+        task = ray.get(config["task"])
+        # Ray has made this worker's GPU the current one.
+        device = torch.device("cuda" if ray.get_gpu_ids() else "cpu")
+        ready_for_training(task, work.settings, device)
+        try:
+            Loop(task, work.settings, len(work.splits["train"]), worker).run()
+        except Diverged as divergence:
+            # Raising would have Ray retry a run that is bound to diverge again.
+            return str(divergence)
     return None
 
 
-class _RayBackend:
-    def __init__(self, events: Queue, has_val: bool) -> None:
-        self.events = events
-        self.has_val = has_val
-
-    def train_batches(self, size: int, seed: int) -> Iterable[Rows]:
-        return train.get_dataset_shard("train").iter_batches(
-            batch_size=size,
-            local_shuffle_buffer_size=max(size, _SHUFFLE_BUFFER_ROWS),
-            local_shuffle_seed=seed,
-        )
-
-    def val_batches(self, size: int) -> Iterable[Rows]:
-        return train.get_dataset_shard("val").iter_batches(batch_size=size) if self.has_val else ()
-
+class _RayWorker(Worker):
     def last_checkpoint(self) -> AbstractContextManager[str | None]:
         last = train.get_checkpoint()
         return last.as_directory() if last else contextlib.nullcontext()
 
     def save_checkpoint(self, folder: Path | None, metrics: Metrics) -> None:
         train.report(metrics, train.Checkpoint.from_directory(folder) if folder else None)
-
-    def emit(self, event: Event) -> None:
-        self.events.put(event)

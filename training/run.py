@@ -16,10 +16,11 @@ from cluster.executor import Executor
 from cluster.storage import Location
 from kallos.errors import Refusal
 from kallos.evaluation.metrics import Metrics
-from training import checkpoint, loop
+from training import checkpoint
 from training.events import EpochEnded, Event, MicroBatchFitted, Resumed, StepEnded
 from training.preparation import Prepared
 from training.record import RunRecord
+from training.schedule import total_steps
 from training.stages import Training
 
 if TYPE_CHECKING:
@@ -50,13 +51,28 @@ class Run:
 
         prepared, reader = self.training.prepared, self.training.reader
         task, splits, settings = prepared.task, prepared.splits, prepared.recipe.train
-        check_workers(prepared, workers.count)
-        self.record.tracked.set_tags({"workers": workers.count, "gpu": bool(workers.gpus)})
-        steps = loop.total_steps(settings, len(splits["train"]), workers.count)
-        with self._watching(steps) as on_event:
+        with self._watching(workers) as on_event:
             return ray_train.fit(
                 task, settings, reader, splits, workers, self.record.folder, on_event, callbacks
             )
+
+    def run_loop_in_trial(self, workers: Workers, report: Callable[[Metrics], None]) -> Location:
+        """`run_loop` in this process, which holds the one worker's resources."""
+        from training.sweeps import trial_worker
+        from training.worker import Work, is_worth_ray_data
+
+        prepared, on_gpu = self.training.prepared, bool(workers.gpus)
+        # Trials without a GPU may hold every CPU of the cluster, and leave none for Ray Data.
+        work = Work(
+            prepared.recipe.train,
+            self.training.reader,
+            prepared.splits,
+            workers.threads,
+            decodes_on_ray=on_gpu and is_worth_ray_data(prepared.splits),
+        )
+        device, folder = "cuda" if on_gpu else "cpu", self.record.folder
+        with self._watching(workers) as on_event:
+            return trial_worker.fit(prepared.task, work, device, folder, on_event, report)
 
     def measured(self, last_checkpoint: Location | None) -> Metrics:
         """By stage, without fetching any weights."""
@@ -83,8 +99,11 @@ class Run:
             return registry.register(training.save(Path(scratch, "bundle"), name), tracked.id)
 
     @contextlib.contextmanager
-    def _watching(self, steps: int) -> Iterator[Callable[[Event], None]]:
+    def _watching(self, workers: Workers) -> Iterator[Callable[[Event], None]]:
         tracked, prepared = self.record.tracked, self.training.prepared
+        check_workers(prepared, workers.count)
+        tracked.set_tags({"workers": workers.count, "gpu": bool(workers.gpus)})
+        steps = total_steps(prepared.recipe.train, len(prepared.splits["train"]), workers.count)
         last_logged = 0.0
 
         def on_event(event: Event) -> None:

@@ -26,33 +26,18 @@ class RowReader:
 
     def rows(self, piece: Piece) -> list[Row | Exception]:
         """Each row, or what is wrong with it."""
-        labels, pictures = piece.labels(self.target), piece.values("picture")
-        if self.aligned_to and self.target:
-            labels = self.aligned_to.align(labels, self.target)
-        nothing = [None] * len(piece)
-        images = piece.values("image") if self.preprocessing.image_sizes else nothing
-        comments = piece.values("comments") if self.preprocessing.cleaning else nothing
-        stored = {name: cache.read(pictures) for name, cache in self.caches.items()}
-
-        rows: list[Row | Exception] = []
-        for index, row in enumerate(unstack(labels | {"seed": labels["key"]})):
-            decoded = attempt(self.preprocessing.row, images[index], comments[index])
-            inputs = self.failures.get(picture := pictures[index], decoded)
-            if isinstance(inputs, Exception):
-                rows.append(inputs)
-            else:
-                rows.append(inputs | row | {name: stored[name][picture] for name in stored})
-        return rows
+        pairs = zip(self._inputs(piece), unstack(self._labels(piece)), strict=True)
+        return [own if isinstance(own, Exception) else own | labels for own, labels in pairs]
 
     def read(self, piece: Piece) -> Rows:
         """As one batch, for training, which cannot do without any row."""
         rows = []
-        for index, row in enumerate(self.rows(piece)):
+        for index, row in enumerate(self._inputs(piece)):
             if isinstance(row, Exception):
                 name = piece.values("id")[index]
                 raise Refusal(f"The row {name} cannot be used: {row}") from row
             rows.append(row)
-        return stack(rows)
+        return stack(rows) | self._labels(piece)
 
     def batches(self, selection: Selection) -> Iterator[Rows]:
         """Shard by shard, in this process."""
@@ -61,6 +46,24 @@ class RowReader:
     def sample(self, selection: Selection, size: int = 8) -> Rows:
         first = selection.pieces[0]
         return self.read(first.take(range(min(size, len(first)))))
+
+    def _labels(self, piece: Piece) -> Rows:
+        labels = piece.labels(self.target)
+        if self.aligned_to and self.target:
+            labels = self.aligned_to.align(labels, self.target)
+        return labels | {"seed": labels["key"]}
+
+    def _inputs(self, piece: Piece) -> Iterator[Row | Exception]:
+        pictures, nothing = piece.values("picture"), [None] * len(piece)
+        images = piece.values("image") if self.preprocessing.image_sizes else nothing
+        comments = piece.values("comments") if self.preprocessing.cleaning else nothing
+        stored = {name: cache.read(pictures) for name, cache in self.caches.items()}
+        for picture, image, said in zip(pictures, images, comments, strict=True):
+            decoded = attempt(self.preprocessing.row, image, said)
+            inputs = self.failures.get(picture, decoded)
+            if not isinstance(inputs, Exception):
+                inputs |= {name: stored[name][picture] for name in stored}
+            yield inputs
 
 
 def squares_of(piece: Piece, view: View) -> dict[str, Row | Exception]:

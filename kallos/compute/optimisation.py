@@ -78,14 +78,17 @@ def optimise(
             loss.backward()
         total += loss.detach()
 
-    gradients = [parameter.grad for parameter in task.parameters() if parameter.grad is not None]
+    learning = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+    gradients = [parameter.grad for parameter in learning if parameter.grad is not None]
     norm = nn.utils.get_total_norm(gradients)
     if not norm.isfinite():
         return math.nan
+    # Read before the update, which a GPU then makes while the CPU goes on to the next batch.
+    mean_loss = total.item()
     if settings.clip_norm:
-        nn.utils.clip_grads_with_norm_(task.parameters(), settings.clip_norm, norm)
+        nn.utils.clip_grads_with_norm_(learning, settings.clip_norm, norm)
     for group in optimiser.param_groups:
         group["lr"] = lr * group["rate_factor"]
     optimiser.step()
     optimiser.zero_grad()
-    return total.item()
+    return mean_loss

@@ -55,15 +55,18 @@ def sweep(
     """`parts` is for a caller that has pinned the sweep's parts already."""
     run, workers = run or new_run_name(), workers or 1
     check_start(name, run)
-    with Executor(capacity.cpus_for_a_sweep(workers), dashboard=True) as executor:
+    plan.check_sharing(workers)
+    # Ray Train needs the dashboard to give back the CPUs of a trial that is stopped.
+    with Executor(capacity.cpus_for_a_sweep(workers), dashboard=workers > 1) as executor:
         dataset = open_data(data, executor)
         say(f"Preparing {plan.recipe.name}")
         parts = parts or plan.pin_parts()
-        prepared = prepare(plan.recipe, dataset, parts)
+        prepared = prepare(plan.recipe, dataset, parts, meanwhile=executor.start_ray)
         if plan.recipe.has_loop:
             check_workers(prepared, workers)
-        executor.start_ray()
-        at_once, each = capacity.plan_sweep(plan.trials, workers)
+        at_once, each = capacity.plan_sweep(
+            plan.trials, workers, plan.trains_in_trial(workers), plan.trials_per_gpu
+        )
         identity = prepared.identity() | plan.identity() | {"revision of": revisions(parts)}
         ledger = Ledger(name, run, RunRecord.open(name, run, identity))
         tracked, metric = ledger.sweep.tracked, prepared.watch

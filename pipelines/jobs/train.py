@@ -53,8 +53,9 @@ def train(
     with Executor(cpus=(workers or 1) + 1) as executor:
         dataset = open_data(data, executor)
         say(f"Preparing {recipe.name}")
-        prepared = prepare(recipe, dataset, parts or pin_parts([recipe]))
-        plan = _plan_workers(prepared, workers, executor) if recipe.has_loop else None
+        meanwhile = executor.start_ray if recipe.has_loop else None
+        prepared = prepare(recipe, dataset, parts or pin_parts([recipe]), meanwhile)
+        plan = _plan_workers(prepared, workers) if recipe.has_loop else None
         record = RunRecord.open(name, run, prepared.identity())
         with record.tracked.running():
             if version := registry.version_from(name, record.tracked.id):
@@ -73,6 +74,7 @@ def check_start(name: str, run: str) -> None:
     """Refuse now what would otherwise fail only once the work is done."""
     registry.check_name(name)
     registry.check_name(run, "A run's name")
+    environment.decoded_cache_bytes()
     environment.storage().check_writable()
     tracking.client()
 
@@ -93,10 +95,9 @@ def put_to_gate(version: registry.Version, dataset: DataSet, executor: Executor)
     )
 
 
-def _plan_workers(prepared: Prepared, workers: int | None, executor: Executor) -> Workers:
+def _plan_workers(prepared: Prepared, workers: int | None) -> Workers:
     from cluster import capacity
 
-    executor.start_ray()
     count = workers or capacity.default_workers(prepared.recipe.train.batch_size)
     check_workers(prepared, count)
     return capacity.plan_workers(count, "Training")

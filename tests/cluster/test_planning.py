@@ -53,6 +53,21 @@ def test_trials_at_a_time_follow_from_the_clusters_size():
     assert planning.trials_at_once(Cluster([{"CPU": 64, "GPU": 6}]), 2) == 3
 
 
+def test_a_sweep_on_cpus_asks_a_cluster_that_can_grow_for_several_trials():
+    small, growing = (Cluster([HEAD, {"CPU": 3}], can_grow=grows) for grows in (False, True))
+    at_once, each = planning.sweep(growing, 12, 1, in_trial=True)
+    assert (at_once, each.cpus, planning.sweep(growing, 2, 1, in_trial=True)[0]) == (4, 2, 2)
+    assert planning.sweep(small, 12, 1, in_trial=True)[0] == 1
+    # These need CPUs beside their own, which waiting trials could take.
+    assert planning.sweep(growing, 12, 1, in_trial=False)[0] == 1
+
+
+def test_trials_can_share_a_gpu():
+    cluster = Cluster([{"CPU": 16, "GPU": 4}], wanted_gpus=2)
+    assert planning.sweep(cluster, 12, 1, in_trial=True, trials_per_gpu=3)[0] == 6
+    assert planning.amount(planning.sweep_request(cluster, 12, 1, trials_per_gpu=3), "GPU") == 2
+
+
 @pytest.mark.parametrize(
     ("cluster", "replicas", "asked", "share", "gpus"),
     [

@@ -83,7 +83,7 @@ def test_the_assessment_agrees_with_the_cpus(on_cpu):
 def assert_resumes(trained, resumed, rows, settings, folder):
     optimiser, restored = (make_optimiser(each, settings) for each in (trained, resumed))
     first = optimise(trained, trained, optimiser, rows, settings, 1e-5)
-    checkpoint.save(folder, trained, optimiser, checkpoint.Progress(), None)
+    checkpoint.Snapshot.of(trained, optimiser, checkpoint.Progress(), None).write(folder)
     checkpoint.restore(folder, resumed, restored)
     losses = []
     for each, its_optimiser in (trained, optimiser), (resumed, restored):

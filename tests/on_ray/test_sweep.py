@@ -2,7 +2,7 @@ import pytest
 import torch
 import yaml
 
-from cluster import registry
+from cluster import registry, tracking
 from kallos import bundle
 from tests.support.commands import eventually, start_kallos
 from tests.support.local import register
@@ -48,6 +48,29 @@ def test_asha_stops_a_bad_trial_one_fails_alone_and_an_interrupted_sweep_resumes
     assert (version.run_id, swept["champion"]) == (best["run_id"], True)
     assert swept["metrics"]["srcc"] == best["metrics"]["srcc"] > trials[2]["metrics"]["srcc"]
     assert team.read(swept["plot"].removeprefix("s3://kallos/")).startswith(b"\x89PNG")
+
+
+def test_trials_with_one_worker_go_on_in_the_process_of_one_that_stopped_or_failed(
+    zoo, home, tmp_path
+):
+    # Two run at once, so the third is judged against one that has ended.
+    sweep = {
+        "recipe": "textcnn-tiny",
+        "set": {"train.epochs": 4, "train.batch_size": 32, "train.patience": None},
+        "space": {"train.learning_rate": {"grid": [2e-3, 2e-3, 0, 0, 1e30, 2e-3]}},
+        "asha": {"grace_epochs": 2, "reduction": 100},
+    }
+    (file := tmp_path / "rates.yaml").write_text(yaml.safe_dump(sweep))
+    data = ("--data", zoo.photos.location.uri, "--name", "swept", "--json")
+    with start_kallos("sweep", file, *data) as command:
+        swept = command.finish().json
+    trials = sorted(swept["trials"], key=lambda trial: trial["number"])
+    statuses = [trial["status"] for trial in trials]
+    assert statuses == ["finished", "finished", "stopped", "stopped", "failed", "finished"]
+    assert "not finite" in trials[4]["error"]
+    # What a process ran before leaves no trace.
+    assert trials[5]["metrics"] == trials[0]["metrics"] == swept["metrics"]
+    assert len(tracking.client().get_metric_history(trials[2]["run_id"], "val/srcc")) == 2
 
 
 def test_a_sweep_keeps_its_encoder_when_that_champion_changes(toys, home, tmp_path):

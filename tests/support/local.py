@@ -25,6 +25,7 @@ from training import loop, precompute
 from training.parts import pin_parts
 from training.preparation import prepare
 from training.recipe import load_recipe
+from training.schedule import epoch_seed
 from training.stages import Training
 
 
@@ -58,7 +59,8 @@ class Interruption(Exception):
 class MemoryBackend:
     """Every step holds the same rows, however many workers share it."""
 
-    def __init__(self, train, val, folder, stop_after_checkpoints=None):
+    def __init__(self, train, val, settings, folder, stop_after_checkpoints=None):
+        self.settings = settings
         self.train, self.val, self.folder = train, val, Path(folder)
         self.checkpoints_left = stop_after_checkpoints
         joined = distributed.is_initialized()
@@ -66,8 +68,11 @@ class MemoryBackend:
         self.workers = distributed.get_world_size() if joined else 1
         self.events = []
 
-    def train_batches(self, size, seed):
-        order = np.random.default_rng(seed).permutation(count(self.train))
+    def train_batches(self, epoch):
+        size = self.settings.batch_size // self.workers
+        order = np.random.default_rng(epoch_seed(self.settings, epoch)).permutation(
+            count(self.train)
+        )
         return self._batches(self.train, order[: len(order) // self.workers * self.workers], size)
 
     def val_batches(self, size):
@@ -124,7 +129,9 @@ class Local(Training):
         """Leaves the task at its best epoch, and returns the loop's events."""
         if not self.task.learns_by_gradient:
             return []
-        backend = MemoryBackend(self.train_rows, self.val_rows, folder, **backend_options)
+        backend = MemoryBackend(
+            self.train_rows, self.val_rows, self.recipe.train, folder, **backend_options
+        )
         loop.Loop(self.task, self.recipe.train, count(self.train_rows), backend).run()
         if backend.rank == 0:
             self.adopt_best(Path(folder))

@@ -1,6 +1,7 @@
 """The loop, on a task small enough to follow by hand."""
 
 import math
+import threading
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from kallos.compute.optimisation import learning_rate, make_optimiser, optimise
 from kallos.settings import TrainSettings
 from kallos.tasks.context import BuildContext
 from kallos.tasks.task import Task
-from tests.support.local import MemoryBackend
+from tests.support.local import Interruption, MemoryBackend
 from training import checkpoint
 from training.events import EpochEnded, StepEnded
 from training.loop import Diverged, Loop
@@ -42,8 +43,9 @@ class Line(Task):
 
 
 def run(task, folder, rows=ROWS, **settings):
-    backend = MemoryBackend(rows, rows, folder / "checkpoint")
-    Loop(task, TrainSettings(batch_size=4, learning_rate=0.1, **settings), 10, backend).run()
+    settings = TrainSettings(batch_size=4, learning_rate=0.1, **settings)
+    backend = MemoryBackend(rows, rows, settings, folder / "checkpoint")
+    Loop(task, settings, 10, backend).run()
     return backend.events
 
 
@@ -88,6 +90,37 @@ def test_a_loss_that_is_not_finite_stops_it_with_the_weights_unharmed(tmp_path):
     with pytest.raises(Diverged, match="step 1: the loss is not finite"):
         run(task, tmp_path, ROWS | {"x": ROWS["x"] + math.inf})
     torch.testing.assert_close(task.state_dict(), Line().state_dict())
+
+
+def test_steps_go_on_while_a_checkpoint_is_saved_and_do_not_change_it(tmp_path):
+    next_epoch_done, saved = threading.Event(), []
+    folder = tmp_path / "checkpoint"
+
+    class Slow(MemoryBackend):
+        def emit(self, event):
+            if isinstance(event, EpochEnded) and event.epoch == 2:
+                next_epoch_done.set()
+
+    class Watched(Loop):
+        def _write(self, snapshot, metrics):
+            assert next_epoch_done.wait(10)
+            super()._write(snapshot, metrics)
+            if not snapshot.progress.finished:
+                optimiser = make_optimiser(restored := Line(), settings)
+                checkpoint.restore(folder, restored, optimiser)
+                saved.append((restored.layer.weight, optimiser.state[restored.layer.weight]))
+
+    task, settings = Line([1]), TrainSettings(batch_size=4, learning_rate=0.1, epochs=3)
+    Watched(task, settings, 10, Slow(ROWS, ROWS, settings, folder)).run()
+    assert [state["step"] for _, state in saved] == [3, 6]
+    torch.testing.assert_close([weights for weights, _ in saved], task.history[:2])
+
+
+def test_a_last_checkpoint_that_cannot_be_saved_fails_the_run(tmp_path):
+    settings = TrainSettings(epochs=1)
+    backend = MemoryBackend(ROWS, ROWS, settings, tmp_path / "saved", stop_after_checkpoints=1)
+    with pytest.raises(Interruption):
+        Loop(Line(), settings, 10, backend).run()
 
 
 def test_biases_do_not_decay():

@@ -60,6 +60,18 @@ def test_a_closed_form_recipe_has_no_loop_settings_to_search(tmp_path):
         load_sweep(str(file))
 
 
+def test_trials_that_would_each_fill_a_gpu_cannot_share_it(tmp_path):
+    space = {"train.micro_batch_size": {"grid": [8, None]}}
+    fields = {"recipe": "nima", "space": space | {"model.flip": {"grid": [True]}}}
+    (file := tmp_path / "s.yaml").write_text(yaml.safe_dump(fields | {"trials_per_gpu": 2}))
+    with pytest.raises(Refusal, match="fill the card"):
+        load_sweep(str(file)).check_sharing(workers=1)
+    fixed = load_sweep(str(file), {"train.micro_batch_size": 8})
+    fixed.check_sharing(workers=1)
+    with pytest.raises(Refusal, match="on one worker"):
+        fixed.check_sharing(workers=2)
+
+
 def test_a_grid_runs_each_cell_once_and_set_holds_a_key(tmp_path):
     space = {"train.epochs": {"grid": [1, 2, 3]}, "model.flip": {"grid": [True, False]}}
     sweep = sweep_of(tmp_path, space, trials=50)

@@ -1,6 +1,7 @@
 """A sweep on Ray Tune: Optuna proposes, ASHA stops, and each trial drives a Ray Train run."""
 
 import json
+import math
 import os
 import traceback
 from collections.abc import Callable
@@ -52,15 +53,20 @@ def run_trials(
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
     )
     scheduler = sweep.asha and LedgerAsha(sweep.asha, ledger, metric, searcher.trial_of)
-    folder = ledger.sweep.folder
+    folder, trainable = ledger.sweep.folder, _trial_function(sweep, dataset, parts, ledger, workers)
+    if sweep.trains_in_trial(workers.count):
+        resources = {"CPU": workers.cpus, "GPU": _share(sweep.trials_per_gpu) * workers.gpus}
+        trainable = tune.with_resources(trainable, resources)
     try:
         tune.Tuner(
-            _trial_function(sweep, dataset, parts, ledger, workers),
+            trainable,
             tune_config=tune.TuneConfig(
                 search_alg=searcher,
                 scheduler=scheduler,
                 num_samples=searcher.remaining,
                 max_concurrent_trials=at_once,
+                # A trial on Ray Train stops only with its process.
+                reuse_actors=workers.count == 1,
             ),
             run_config=tune.RunConfig(
                 name="tune",
@@ -72,10 +78,15 @@ def run_trials(
             ),
         ).fit()
     finally:
-        # A stopped trial's process is killed, so only this one can end its MLflow run.
+        # An interrupted trial's process is killed, so only this one can end its MLflow run.
         for trial in ledger.trials():
             if trial.status == "unfinished":
                 ledger.end(trial, "unfinished")
+
+
+def _share(trials_per_gpu: int) -> float:
+    """Rounded down, so that the shares fit."""
+    return math.floor(1000 / trials_per_gpu) / 1000
 
 
 def _trial_function(
@@ -83,11 +94,17 @@ def _trial_function(
 ) -> Callable[[dict[str, Any]], None]:
     variables, folder = environment.for_workers(), Path.cwd()
     variables[environment.GPUS] = str(workers.count * workers.gpus)
-    if address := environment.ray_address():
-        variables["RAY_ADDRESS"] = address
+    # How long Tune waits for a stopped trial's last checkpoint, before it starts the next trial.
+    variables["TUNE_FUNCTION_THREAD_TIMEOUT_S"] = "600"
+    in_trial, address = sweep.trains_in_trial(workers.count), environment.ray_address()
 
     def trial(config: dict[str, Any]) -> None:
         os.environ.update(variables)
+        if in_trial:
+            # It computes any frozen features itself. Ray's actors would wait for what it holds.
+            os.environ.pop("RAY_ADDRESS", None)
+        elif address:
+            os.environ["RAY_ADDRESS"] = address
         if folder.is_dir():
             # The recipe's paths are the user's.
             os.chdir(folder)
@@ -96,15 +113,22 @@ def _trial_function(
             prepared = prepare(sweep.recipe.with_values(own.params), dataset, parts)
             with Executor() as executor:
                 run = Run.fit(ledger.record_of(own), prepared, executor)
-            has_loop = prepared.task.learns_by_gradient
-            last = run.run_loop(workers, [TuneReportCallback()]) if has_loop else None
+            last = None
+            if in_trial:
+                last = run.run_loop_in_trial(workers, tune.report)
+            elif prepared.task.learns_by_gradient:
+                last = run.run_loop(workers, [TuneReportCallback()])
             measured = json.dumps(run.measured(last))
             outcome = {"measured": measured, "checkpoint": last and last.uri, "finished": True}
         except Exception as error:
-            # Ray Train has retried what a retry can mend. Raising would have Tune do so again.
             traceback.print_exc()
             cause = error if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"
             outcome = {"failure": str(cause).strip()[-_MOST_ERROR_CHARACTERS:]}
+            if in_trial and not isinstance(error, Refusal):
+                # Tune tries again in a new process, as this one's GPU may be left unusable.
+                # Any other trial's workers have had their retries from Ray Train.
+                tune.report(outcome)
+                raise
         tune.report(outcome)
 
     return trial
@@ -154,12 +178,15 @@ class _LedgerSearcher(Searcher):
     def trial_of(self, trial_id: str) -> Trial:
         return self.running[trial_id][0]
 
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        self.trial_of(trial_id).error = result.get("failure")
+
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
         trial, asked = self.running.pop(trial_id)
         result = result or {}
-        trial.error = "its process kept dying" if error else result.get("failure")
+        trial.error = (trial.error or "its process kept dying") if error else result.get("failure")
         trial.metrics = {} if trial.error else judged_on(json.loads(result.get("measured", "{}")))
         trial.checkpoint = result.get("checkpoint")
         status: Status = "finished" if result.get("finished") else "stopped"

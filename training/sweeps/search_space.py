@@ -60,6 +60,7 @@ class _SweepFile(Settings):
     space: dict[str, Any] = Field(min_length=1)
     trials: int | None = Field(None, ge=1)
     asha: Asha | None = Asha()
+    trials_per_gpu: int = Field(1, ge=1)
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,23 @@ class Sweep:
     space: dict[str, Range]
     trials: int
     asha: Asha | None
+    trials_per_gpu: int = 1
+
+    def trains_in_trial(self, workers: int) -> bool:
+        """Whether each trial runs its loop in its own process, and not on Ray Train."""
+        return workers == 1 and self.recipe.has_loop
+
+    def check_sharing(self, workers: int) -> None:
+        if self.trials_per_gpu == 1:
+            return
+        if not self.trains_in_trial(workers):
+            raise Refusal("trials_per_gpu is for trials that learn by gradient on one worker.")
+        searched = self.space.get("train.micro_batch_size")
+        if None in (searched.options if searched else [self.recipe.train.micro_batch_size]):
+            raise Refusal(
+                "With trials_per_gpu, set train.micro_batch_size to a number. "
+                "Otherwise each trial would fill the card."
+            )
 
     def grid_cell(self, trial: int) -> dict[str, int]:
         """The position in each grid. Trials take the cells in turn."""
@@ -118,7 +136,7 @@ def load_sweep(
         count = min(trials or given.trials or cells, cells)
     else:
         count = trials or given.trials or max(cells, _DEFAULT_TRIALS)
-    return Sweep(file.stem, recipe, space, count, given.asha)
+    return Sweep(file.stem, recipe, space, count, given.asha, given.trials_per_gpu)
 
 
 def _cells(space: dict[str, Range]) -> list[dict[str, int]]:
