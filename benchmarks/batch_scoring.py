@@ -14,43 +14,52 @@ import torch
 import kallos
 from benchmarks import plain_scoring
 from benchmarks.materials import Materials
+from benchmarks.scaling import FLAT, forget_scored_files, measure_command
 from benchmarks.timing import Figure, seconds
-from cluster import environment, registry
-from cluster.data.file_cache import SCORED
+from cluster import registry
 from pipelines.jobs.score import score
 
 SMALL = (
     f"--set=model.encoder=timm/{plain_scoring.SMALL_ENCODER}",
     f"--set=model.image_size={plain_scoring.SMALL_SIDE}",
 )
-_MANY, _FEW = 24_000, 288
+_MANY, _FEW = 24_000, 160
 _SCORED_AGAIN = 2000
 _RATED = 40
 
 
-def forget_scored_files() -> None:
-    """So that the next scoring runs its encoder."""
-    (environment.storage() / SCORED).remove_folder()
-
-
 def through_the_command(materials: Materials) -> Iterator[Figure]:
     """From the start of each process to its table of scores."""
-    yield _beside("pool", materials, "small", _MANY)
-    yield _beside("loader", materials, "quick", _MANY if torch.cuda.is_available() else _FEW)
+    yield from _beside_a_pool(materials)
+    yield _beside_a_loader(materials)
 
 
-def _beside(script: str, materials: Materials, model: str, count: int) -> Figure:
-    folder, model = _jpegs(materials, count), _trained(materials, model)
-    out = materials.scratch / f"{uuid.uuid4().hex}.csv"
-    theirs = seconds(lambda: _run(plain_scoring.__name__, script, folder, f"{out}.plain"))
-    forget_scored_files()
-    ours = seconds(lambda: _run("pipelines", "score", model, folder, "--out", out))
-    times = f"{theirs:.1f} s", f"{ours:.1f} s"
-    if script == "pool":
-        case = f"`score` {count:,} JPEGs with a tiny encoder, against a bare process pool"
-        return Figure(case, *times, ours / theirs, at_most=1.3)
+def _beside_a_pool(materials: Materials) -> Iterator[Figure]:
+    model, folder = _trained(materials, "small"), _jpegs(materials, _MANY)
+    theirs, (ours, large) = _by_script("pool", folder), _by_command(model, folder)
+    case = f"`score` {_MANY:,} JPEGs with a tiny encoder, against a bare process pool"
+    yield Figure(case, f"{theirs:.1f} s", f"{ours:.1f} s", ours / theirs, at_most=1.3)
+    _, small = _by_command(model, _jpegs(materials, _MANY // 10))
+    case = f"Its peak memory at {_MANY // 10:,} and {_MANY:,} JPEGs"
+    yield Figure(case, f"{small:,.0f} MB", f"{large:,.0f} MB", large / small, at_most=FLAT)
+
+
+def _beside_a_loader(materials: Materials) -> Figure:
+    count, target = (_MANY, 2) if torch.cuda.is_available() else (_FEW, None)
+    model, folder = _trained(materials, "quick"), _jpegs(materials, count)
+    theirs, (ours, _) = _by_script("loader", folder), _by_command(model, folder)
     case = f"`score` {count:,} JPEGs with `quick`, against a DataLoader script"
-    return Figure(case, *times, theirs / ours, at_least=2 if torch.cuda.is_available() else None)
+    return Figure(case, f"{theirs:.1f} s", f"{ours:.1f} s", theirs / ours, at_least=target)
+
+
+def _by_script(way: str, folder: Path) -> float:
+    return seconds(lambda: _run(plain_scoring.__name__, way, folder, f"{folder}.csv"))
+
+
+def _by_command(model: str, folder: Path) -> tuple[float, float]:
+    """Its seconds and peak megabytes, on files that it has not seen."""
+    forget_scored_files()
+    return measure_command("score", model, folder, "--out", f"{folder}-{uuid.uuid4().hex}.csv")
 
 
 def from_python(materials: Materials) -> Iterator[Figure]:
@@ -112,7 +121,7 @@ def _train(materials: Materials, name: str, settings: Sequence[str], seed: int) 
 
 
 def _jpegs(materials: Materials, count: int) -> Path:
-    """A few hundred pictures, with a comment that makes each file one that no cache knows."""
+    """A few pictures over and over, with a comment that makes each file one that no cache knows."""
     if not (folder := materials.scratch / f"to-score-{count}").exists():
         folder.mkdir()
         pictures = [

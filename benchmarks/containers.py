@@ -14,9 +14,8 @@ import pyarrow as pa
 from PIL import Image
 from pyarrow import parquet
 
-from benchmarks.batch_scoring import forget_scored_files
 from benchmarks.materials import Materials
-from benchmarks.scaling import FLAT, measure_command
+from benchmarks.scaling import FLAT, forget_scored_files, measure_command
 from benchmarks.timing import Figure
 
 # Both are enough for the work to leave the command's own process.

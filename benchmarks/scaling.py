@@ -15,9 +15,10 @@ import psutil
 import requests
 from PIL import Image
 
-from benchmarks.batch_scoring import forget_scored_files
 from benchmarks.materials import Materials
 from benchmarks.timing import Figure
+from cluster import environment
+from cluster.data.file_cache import SCORED
 from pipelines.jobs.serve import free_port, serving
 from serving.options import ServeOptions
 
@@ -48,6 +49,11 @@ def measure_command(*arguments: object) -> tuple[float, float]:
                 command.wait(2)
     assert command.returncode == 0, arguments
     return time.perf_counter() - start, peak
+
+
+def forget_scored_files() -> None:
+    """So that the next scoring runs its encoder."""
+    (environment.storage() / SCORED).remove_folder()
 
 
 def _jpeg(index: int) -> bytes:

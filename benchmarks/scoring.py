@@ -11,8 +11,8 @@ import requests
 import torch
 from torch import nn
 
-from benchmarks.batch_scoring import forget_scored_files
 from benchmarks.materials import Materials
+from benchmarks.scaling import forget_scored_files
 from benchmarks.timing import Figure, medians_in_turn, ms
 from kallos.compute.kernels import use_fast_linear
 from pipelines.jobs.score import score

@@ -1,9 +1,11 @@
 """Putting models and batches on a CPU's threads or a GPU, without making either wait."""
 
+import contextlib
 import functools
 import os
 import platform
 import re
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -51,6 +53,17 @@ def _is_apple_silicon() -> bool:
 def use_threads(threads: int) -> None:
     """Set torch's threads for the calling thread. A Ray node may declare more CPUs than it has."""
     torch.set_num_threads(min(threads, os.cpu_count() or threads))
+
+
+@contextlib.contextmanager
+def a_quarter_of_the_threads() -> Iterator[None]:
+    """Torch's threads spin while they wait for each other, which is long if the cores are busy."""
+    every = torch.get_num_threads()
+    torch.set_num_threads(max(1, every // 4))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(every)
 
 
 def place(model: nn.Module, device: torch.device | str) -> nn.Module:

@@ -6,13 +6,14 @@ It owns the device, the precision, the backend, the size of a batch, and one err
 import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Self, TypeVar
 
 import numpy as np
 import torch
 
 from kallos.compute import precision
-from kallos.compute.devices import place
+from kallos.compute.devices import a_quarter_of_the_threads, place
 from kallos.compute.onnx_runtime import Exportable, Graph, exportable_encoders
 from kallos.data.rows import Row, Rows, stack, unstack
 from kallos.errors import ModelFailure, Refusal
@@ -24,6 +25,9 @@ T = TypeVar("T")
 _BATCH_SIZES = {"cpu": 8, "cuda": 256}
 _USUAL_SIDE = 224
 _MOST_ROWS = 256
+_FEWEST_ROWS_IN_BULK = 32
+# Weights times pixels. MobileNetV4 small at 64 pixels has a quarter of it.
+_MOST_WORK_OF_A_LIGHT_MODEL = 2e10
 
 
 class Inference:
@@ -76,8 +80,10 @@ class Inference:
         """`compute`'s result for each row, or that row's own error. An error given is kept."""
         usable = [row for row in rows if not isinstance(row, Exception)]
         results: list[T | Exception] = []
-        while batch := usable[len(results) : len(results) + self.batch_size]:
-            results += self._isolating_failures(compute, batch)
+        is_bulk = len(usable) >= _FEWEST_ROWS_IN_BULK and self.task.device.type == "cpu"
+        with a_quarter_of_the_threads() if is_bulk and self._is_light else contextlib.nullcontext():
+            while batch := usable[len(results) : len(results) + self.batch_size]:
+                results += self._isolating_failures(compute, batch)
         rest = iter(results)
         return [row if isinstance(row, Exception) else next(rest) for row in rows]
 
@@ -103,6 +109,13 @@ class Inference:
         for column in self.task.precomputed if self.task.device.type == "cpu" else ():
             with contextlib.suppress(ExportFailed):
                 export_encoders(column.network)
+
+    @cached_property
+    def _is_light(self) -> bool:
+        """Whether decoding a picture costs more than computing on it, and needs the cores more."""
+        pixels = sum(side**2 for side in self.task.preprocessing.image_sizes.values())
+        weights = sum(weight.numel() for weight in self.task.parameters())
+        return 0 < weights * pixels < _MOST_WORK_OF_A_LIGHT_MODEL
 
     @property
     def _wants_fp16(self) -> bool:

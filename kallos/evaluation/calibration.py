@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -82,13 +83,18 @@ class RatingSummary(BaseModel):
 
         Interpolated, it rises between two ratings, so that whole stars put no scores level.
         """
-        ratings, counts = np.unique(self.quantiles[column], return_counts=True)
+        ratings, counts, shares = self._distinct[column]
         if not interpolate:
             return float(
                 50 * (counts @ (ratings < score) + counts @ (ratings <= score)) / counts.sum()
             )
-        shares = 100 * (counts.cumsum() - counts / 2) / counts.sum()
         return float(np.interp(score, ratings, shares, left=0, right=100))
+
+    @cached_property
+    def _distinct(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """For each column: its distinct ratings, how often each occurs, and its percentile."""
+        found = (np.unique(column, return_counts=True) for column in self.quantiles)
+        return [(ratings, n, 100 * (n.cumsum() - n / 2) / n.sum()) for ratings, n in found]
 
 
 def eased_into(scale: tuple[float, float], scores: Values) -> Values:

@@ -57,7 +57,7 @@ def pick(
         scoring = Scoring(executor, model, comments, rater)
         _check(description := scoring.predictor.describe(), criterion := picking.criterion)
         if picking.out:
-            pairs = scoring.into_table(inputs, picking.out).entries(inputs)
+            pairs = scoring.into_table(inputs, picking.out).entries()
         else:
             pairs = zip(inputs, scoring.lines(inputs), strict=True)
         place_of = {item: place for place, item in enumerate(inputs)}

@@ -17,7 +17,7 @@ from kallos.tasks.predictions import check_rater
 from pipelines.ingest.listing import IngestOptions
 from pipelines.jobs.inputs import Input, files_of, list_inputs
 from pipelines.jobs.per_image import answer_each
-from pipelines.jobs.score_journal import Journal
+from pipelines.jobs.score_journal import Journal, Recorded
 from pipelines.output.overwriting import check_is_no_input
 from pipelines.output.score_table import Line, ScoreTable
 
@@ -59,8 +59,7 @@ def score_to_file(
     inputs = distinct_inputs(paths, options, out)
     with Executor() as executor:
         executor.expect(len(inputs))
-        journal = Scoring(executor, model, comments, rater).into_table(inputs, out)
-    return journal.lines(inputs)
+        return Scoring(executor, model, comments, rater).into_table(inputs, out).lines()
 
 
 def distinct_inputs(
@@ -97,17 +96,18 @@ class Scoring:
     def predictor(self) -> "Predictor":
         return load_scorer(str(self.folder), self.rater)
 
-    def into_table(self, inputs: list[Input], out: Location) -> Journal:
+    def into_table(self, inputs: list[Input], out: Location) -> Recorded:
         ScoreTable.open(out)
         journal = Journal.open(out, bundle.digest(self.folder), self.comments, self.rater)
         missing = journal.lacks(inputs)
         say(f"Scoring {len(missing)} of {len(inputs)} images")
         if missing:
             journal.record(missing, self.lines(missing))
+        recorded = journal.of(inputs)
         # Opened again, because scoring may have taken hours.
-        if kept := ScoreTable.open(out).add(inputs, lambda: journal.lines(inputs)):
+        if kept := ScoreTable.open(out).add(inputs, recorded.lines):
             say(f"Kept the earlier rows of {kept} other images")
-        return journal
+        return recorded
 
     def lines(self, inputs: list[Input]) -> Iterator[Line]:
         predictor, comments, rater = self.predictor, self.comments, self.rater or ""

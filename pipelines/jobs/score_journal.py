@@ -34,8 +34,8 @@ class Journal:
 
     def lacks(self, inputs: Sequence[Input]) -> list[Input]:
         """A file that failed is tried again."""
-        done = {key for part in self._parts() for key, line in part if "error" not in line}
-        return [item for item in inputs if _key(item) not in done]
+        done = {key for file in self._files() for key, line in _read(file) if "error" not in line}
+        return [item for item in inputs if not done or _key(item) not in done]
 
     def record(self, inputs: Sequence[Input], lines: Iterable[Line]) -> None:
         held: list[tuple[str, Line]] = []
@@ -51,22 +51,40 @@ class Journal:
             if held:
                 self._write(held)
 
-    def lines(self, inputs: Sequence[Input]) -> Iterator[Line]:
-        return (line for _, line in self.entries(inputs))
-
-    def entries(self, inputs: Sequence[Input]) -> Iterator[tuple[Input, Line]]:
-        """Each input with its latest line, in the order in which they were scored."""
+    def of(self, inputs: Sequence[Input]) -> "Recorded":
         item_of, latest = {_key(item): item for item in inputs}, dict[str, int]()
-        for index, part in enumerate(self._parts()):
+        files = self._files()
+        for index, part in enumerate(map(_read, files)):
             latest.update((key, index) for key, _ in part if key in item_of)
-        for index, part in enumerate(self._parts()):
-            yield from ((item_of[key], line) for key, line in part if latest.get(key) == index)
+        return Recorded(files, item_of, latest)
 
-    def _parts(self) -> Iterator[list[tuple[str, Line]]]:
-        return (json.loads(f.read()) for f in self.folder.files() if f.name.endswith(".json"))
+    def _files(self) -> list[Location]:
+        return [file for file in self.folder.files() if file.name.endswith(".json")]
 
     def _write(self, held: list[tuple[str, Line]]) -> None:
         (self.folder / f"{time.time_ns()}.json").write(json.dumps(held).encode())
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """Some inputs' latest lines, in the order in which they were scored. They stay in storage."""
+
+    parts: list[Location]
+    # These two are by key.
+    inputs: dict[str, Input]
+    latest_part: dict[str, int]
+
+    def entries(self) -> Iterator[tuple[Input, Line]]:
+        for index, part in enumerate(map(_read, self.parts)):
+            current = (entry for entry in part if self.latest_part.get(entry[0]) == index)
+            yield from ((self.inputs[key], line) for key, line in current)
+
+    def lines(self) -> Iterator[Line]:
+        return (line for _, line in self.entries())
+
+
+def _read(part: Location) -> list[tuple[str, Line]]:
+    return json.loads(part.read())
 
 
 def _key(item: Input) -> str:

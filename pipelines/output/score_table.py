@@ -175,13 +175,15 @@ def _flat(fields: Line, prefix: str = "") -> Line:
     """One value a cell, as in `interval_low` or `attributes_brightness`."""
     flat: Line = {}
     for key, value in fields.items():
-        if key == "comments_used" and isinstance(value, list):
-            value = "\n".join(value)
-        elif isinstance(value, list):
-            is_span = prefix or key != "distribution"
-            value = dict(
-                zip(("low", "high") if is_span else range(1, len(value) + 1), value, strict=True)
-            )
-        nested = isinstance(value, dict)
-        flat |= _flat(value, f"{prefix}{key}_") if nested else {f"{prefix}{key}": value}
+        name = prefix + key
+        if isinstance(value, dict):
+            flat |= _flat(value, f"{name}_")
+        elif not isinstance(value, list):
+            flat[name] = value
+        elif name == "comments_used":
+            flat[name] = "\n".join(value)
+        elif name == "distribution":
+            flat |= {f"{name}_{number}": share for number, share in enumerate(value, 1)}
+        else:
+            flat[f"{name}_low"], flat[f"{name}_high"] = value
     return flat
