@@ -27,6 +27,7 @@ from cluster import capacity, environment
 from cluster.executor import Executor
 from cluster.ray_session import ray_session
 from kallos import bundle
+from kallos.compute.allocator import keep_freed_memory
 from kallos.compute.kernels import use_fast_linear
 from kallos.compute.optimisation import make_optimiser, optimise, ready_for_training
 from kallos.data.rows import Rows, concatenate, take
@@ -103,7 +104,9 @@ def train_through_ray(materials: Materials) -> Iterator[Figure]:
     events: queue.Queue[Event | None] = queue.Queue()
     bare: list[float] = []
     ends, paused = [], 0.0
-    with ray_session(), ThreadPoolExecutor(1) as thread:
+    # The bare step gets what a worker's has: a thread of its own, which keeps its memory.
+    keep_freed_memory()
+    with ray_session(), ThreadPoolExecutor(1) as thread, ThreadPoolExecutor(1) as bare_thread:
         folder, workers = (
             environment.storage() / "through-ray",
             capacity.plan_workers(1, "This case"),
@@ -116,12 +119,12 @@ def train_through_ray(materials: Materials) -> Iterator[Figure]:
             ends.append((now := time.perf_counter()) - paused)
             batch = take(rows, slice(size * len(bare), size * len(ends)))
             with _children_paused():
-                bare.append(seconds(functools.partial(step, batch)))
+                bare.append(bare_thread.submit(seconds, functools.partial(step, batch)).result())
             paused += time.perf_counter() - now
         fit.result()
     theirs = statistics.median(bare[_WARM_UP_STEPS:])
     ours = float(np.median(np.diff(ends[_WARM_UP_STEPS - 1 :])))
-    case = "Train `mmmb` through Ray Data and Ray Train, against the bare step"
+    case = "Train `mmmb` through Ray Train, against the bare step"
     yield Figure(case, ms(theirs / size), ms(ours / size), theirs / ours, 0.9)
 
 

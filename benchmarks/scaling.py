@@ -74,7 +74,8 @@ def write_table(folder: Path, rows: int) -> Path:
 
 def ten_times_the_rows(materials: Materials) -> Iterator[Figure]:
     tiny = ["model.encoder=timm/test_resnet", "model.pretrained=false", "model.image_size=128"]
-    tiny += ["train.epochs=1", "train.batch_size=32"]
+    # Into a second epoch, so that the first keeps its decoded rows.
+    tiny += ["train.epochs=2", "train.max_steps=640", "train.batch_size=32"]
     measured: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for rows in _SIZES:
         images, data = materials.scratch / f"rows-{rows}", materials.scratch / f"set-{rows}"

@@ -10,10 +10,10 @@ _LARGEST_MMAP_THRESHOLD = 32 * 2**20
 
 
 def keep_freed_memory() -> None:
-    """For a process that does nothing but train, on a thread other than its first.
+    """For a process that does nothing but train.
 
-    glibc unmaps such a thread's heaps as they empty, which is after every step, and the next step
-    then faults every page in again. It keeps them if it is to keep a whole heap's worth spare.
+    glibc gives back what a step frees, more or less of it by the luck of the heap's layout, and the
+    next step faults those pages in again. Told to leave a whole heap spare, it keeps a thread's.
     """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt

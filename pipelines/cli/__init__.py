@@ -3,6 +3,8 @@
 A command's docstring is its help. It ends with examples, each a line that starts with `$ kallos`.
 """
 
+import atexit
+import gc
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Annotated
@@ -38,6 +40,8 @@ COMMANDS = (
 
 def main(arguments: Sequence[str] | None = None) -> None:
     environment.keep_libraries_private()
+    # Python would spend seconds at its exit, collecting the objects of torch and the rest.
+    atexit.register(gc.freeze)
     application()(arguments, prog_name="kallos")
 
 
