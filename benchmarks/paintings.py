@@ -77,7 +77,7 @@ class _Probing(MemoryBackend):
     """Prints a line before training, after epochs 1, 2, 4, 8 and so on, and after the last."""
 
     def __init__(self, local: Local, folder: Path) -> None:
-        super().__init__(local.train_rows, local.val_rows, folder)
+        super().__init__(local.train_rows, local.val_rows, local.recipe.train, folder)
         self.local, self.rated, self.steps = local, local.train_rows, 0
 
     def emit(self, event: Event) -> None:
