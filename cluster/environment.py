@@ -82,6 +82,8 @@ def keep_libraries_private() -> None:
         RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
         MLFLOW_DISABLE_TELEMETRY="true",
         MLFLOW_MODEL_CATALOG_URI="",
+        # It would store the current folder's uv project with a model, as that model's needs.
+        MLFLOW_UV_AUTO_DETECT="false",
         HF_HUB_DISABLE_TELEMETRY="1",
     )
     if ray_address() is None:

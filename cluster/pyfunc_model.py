@@ -1,37 +1,37 @@
-"""MLflow's pyfunc flavour. A copy is stored with every version, so it uses only `kallos.load`."""
+"""MLflow's pyfunc flavour. A copy is stored with every version, so it holds as little as it can."""
 
-import base64
+import sys
+import threading
+from pathlib import Path
 from typing import Any
 
 import mlflow
 import pandas as pd
-from mlflow.types.type_hints import TypeFromExample
-
-import kallos
+from mlflow.exceptions import MlflowException
 
 
 class KallosModel(mlflow.pyfunc.PythonModel):
     def load_context(self, context: Any) -> None:
-        self.predictor = kallos.load(context.artifacts["bundle"])
+        # Last on the path, so that an installed Kallos, with its later fixes, comes first.
+        sys.path.append(str(Path(context.artifacts["code"]).absolute()))
+        import kallos
 
-    # MLflow reads the input's annotation as a schema, and this one as none.
-    def predict(self, context: Any, model_input: TypeFromExample, params: Any = None) -> Any:
-        """One prediction for each row of `image` (a path or bytes) or `image_base64`, and
-        optionally `comments`."""
-        if isinstance(model_input, dict) and not isinstance(model_input.get("image"), list):
-            model_input = [model_input]
-        table = pd.DataFrame(model_input).rename(columns={0: "image"}).astype(object)
-        return [self._answer(row) for row in table.where(table.notna(), None).to_dict("records")]
+        self.predictor = kallos.load(Path(context.artifacts["bundle"]))
+        # MLflow's server answers on many threads, and a tokenizer takes one at a time.
+        self.lock = threading.Lock()
 
-    def _answer(self, row: dict[str, Any]) -> Any:
-        encoded = row.get("image_base64")
-        image = base64.b64decode(encoded) if encoded else row.get("image")
-        comments = row.get("comments")
-        return self.predictor.score(image, None if comments is None else _listed(comments))
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> Any:
+        from kallos import pyfunc
+        from kallos.errors import Refusal
 
-
-def _listed(comments: Any) -> list[str]:
-    return [comments] if isinstance(comments, str) else list(comments)
+        try:
+            with self.lock:
+                return pyfunc.predict(self.predictor, model_input)
+        except Refusal as refusal:
+            if not pyfunc.is_serving():
+                raise
+            # The server shows its caller no other error's message.
+            raise MlflowException.invalid_parameter_value(str(refusal)) from refusal
 
 
 mlflow.models.set_model(KallosModel())

@@ -1,7 +1,6 @@
 """Versions of models in MLflow's registry, and what `NAME`, `NAME@alias` and `NAME/3` mean."""
 
 import datetime
-import importlib.metadata
 import json
 import re
 import shutil
@@ -28,8 +27,6 @@ _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
 _REFERENCE = re.compile(rf"(?P<name>{_NAME})(?:@(?P<alias>[\w-]+)|/(?P<version>\d+))?")
 _MODEL_FOLDER = "model"
 _BUNDLE_IN_MODEL = "artifacts/bundle"
-_MODEL_LIBRARIES = ("torch", "timm", "transformers", "onnx", "onnxruntime")
-_LIBRARIES = (*_MODEL_LIBRARIES, "safetensors", "pillow", "pillow-heif", "pydantic")
 
 
 @dataclass(frozen=True)
@@ -165,18 +162,12 @@ def version_from(name: str, run_id: str) -> Version | None:
 def register(folder: Path, run_id: str) -> Version:
     """Store the bundle with its run, as a new version of the model that it names."""
     client = tracking.client()
-    import mlflow
+    # Imported here, because it loads MLflow and torch.
+    from cluster import mlflow_model
 
-    assert folder.name == "bundle", "MLflow stores the folder under its own name"
     card = bundle.read_card(folder)
     with tempfile.TemporaryDirectory() as scratch:
-        mlflow.pyfunc.save_model(
-            Path(scratch, _MODEL_FOLDER),
-            python_model=str(Path(__file__).with_name("pyfunc_model.py")),
-            artifacts={"bundle": str(folder)},
-            # Kallos is left out: an installer would look that name up in a public index.
-            pip_requirements=[f"{name}=={importlib.metadata.version(name)}" for name in _LIBRARIES],
-        )
+        mlflow_model.save(folder, Path(scratch, _MODEL_FOLDER))
         client.log_artifacts(run_id, str(Path(scratch, _MODEL_FOLDER)), _MODEL_FOLDER)
     if aliases_of(card.name) is None:
         client.create_registered_model(card.name)

@@ -17,6 +17,8 @@ from filelock import FileLock
 from PIL import Image
 
 from cluster import environment
+from cluster.reachability import Unreachable as Unreachable
+from cluster.reachability import check_reachable
 from cluster.relocation import follow_storage
 from cluster.storage import S3_RETRIES
 from kallos.errors import Refusal
@@ -27,10 +29,6 @@ if TYPE_CHECKING:
 
 _MOST_METRICS_A_CALL = 1000
 _LONGEST_NAME = 250
-
-
-class Unreachable(Refusal):
-    """A mistyped address, or an outage."""
 
 
 def client() -> MlflowClient:
@@ -44,16 +42,8 @@ def _client(uri: str) -> MlflowClient:
     os.environ.setdefault("AWS_RETRY_MODE", "standard")
     os.environ.setdefault("AWS_MAX_ATTEMPTS", str(S3_RETRIES))
     import mlflow
-    import requests
 
-    if uri.startswith("http"):
-        # MLflow would retry for minutes, which suits an outage but not a mistyped address.
-        try:
-            requests.head(uri, timeout=10)
-        except requests.exceptions.SSLError:
-            pass  # It answers. MLflow has its own settings for certificates.
-        except requests.RequestException as error:
-            raise Unreachable(f"The MLflow server at {uri} cannot be reached.") from error
+    check_reachable(uri)
     # MLflow also exports the address, where it would pass for the user's own setting.
     was_set = bool(os.environ.get("MLFLOW_TRACKING_URI"))
     mlflow.set_tracking_uri(uri)

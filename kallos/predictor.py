@@ -19,6 +19,7 @@ from kallos.encoders.image import ImageEncoder
 from kallos.errors import Refusal, attempt, or_raise
 from kallos.given_images import ImageInput, encoded, is_one_image
 from kallos.models.captioner import Captioner
+from kallos.reward import RewardModule
 from kallos.tasks.precomputed import Precomputed
 from kallos.tasks.predictions import (
     Caption,
@@ -117,6 +118,10 @@ class Predictor(Inference):
         data = encoded(image)
         heat = self.heat_map(self.prepare(data, comments), attribute)
         return overlays.heat_over(overlays.backdrop(data), heat)
+
+    def as_module(self) -> RewardModule:
+        """The score as a differentiable torch module, of floats [N, 3, H, W] on 0 to 1."""
+        return RewardModule(self.scorer)
 
     def prepare(self, image: ImageInput | None, comments: str | Sequence[str] | None = None) -> Row:
         """Decode and clean one input, apart from any batch that its faults could spoil."""

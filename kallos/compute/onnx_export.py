@@ -15,10 +15,10 @@ from kallos.synthetic.photos import draw_photo
 from kallos.tasks.scorer import ScoringTask
 from kallos.tasks.task import Task
 
-_OPSET = 20
+OPSET = 20
 # As a share of an output's largest value. Rounding alone stays a hundred times lower.
 _OUTPUT_TOLERANCE = 1e-3
-_SCORE_TOLERANCE = 0.01
+SCORE_TOLERANCE = 0.01
 
 
 class ExportFailed(Exception):
@@ -29,7 +29,7 @@ def export_encoders(network: nn.Module) -> None:
     """Give each encoder a checked graph. The network is on the CPU, and has stopped learning."""
     for name, encoder in exportable_encoders(network.eval()).items():
         if encoder.graph is None:
-            with _as_failure_of(name or "the encoder"), torch.no_grad():
+            with as_failure_of(name or "the encoder"), torch.no_grad():
                 encoder.graph = _checked(Graph(_trace(encoder), encoder), encoder)
 
 
@@ -38,11 +38,11 @@ def export_task(task: Task) -> dict[str, bytes]:
     export_encoders(task)
     encoders = exportable_encoders(task)
     if encoders and isinstance(task, ScoringTask):
-        with _as_failure_of("the model"):
+        with as_failure_of("the model"):
             exported = _scores(task)
             with _in_torch(list(encoders.values())):
                 difference = np.abs(exported - _scores(task)).max()
-            if not difference <= _SCORE_TOLERANCE:
+            if not difference <= SCORE_TOLERANCE:
                 raise ValueError(f"its score differs from torch's by {difference:.2g}")
     return {name: encoder.graph.onnx for name, encoder in encoders.items() if encoder.graph}
 
@@ -76,7 +76,7 @@ def _trace(encoder: Exportable) -> bytes:
             file,  # type: ignore[arg-type]
             input_names=names,
             dynamic_axes=free_axes,
-            opset_version=_OPSET,
+            opset_version=OPSET,
             dynamo=False,
             export_params=False,
             do_constant_folding=False,
@@ -115,7 +115,7 @@ def _in_torch(encoders: Sequence[Exportable]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _as_failure_of(name: str) -> Iterator[None]:
+def as_failure_of(name: str) -> Iterator[None]:
     try:
         # The examples must not use up the caller's random numbers.
         with torch.random.fork_rng(devices=[]):

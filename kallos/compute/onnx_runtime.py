@@ -87,6 +87,12 @@ class Graph:
             ) from error
 
 
+def open_session(onnx: bytes) -> Any:
+    """For a graph that holds its own weights."""
+    runtime = _private_runtime()
+    return runtime.InferenceSession(onnx, _options(runtime), ["CPUExecutionProvider"])
+
+
 def _with_constant_weights(graph: bytes, weights: dict[str, Tensor]) -> tuple[bytes, list[str]]:
     """The file has the weights as inputs, and the runtime folds and packs only constants."""
     import onnx

@@ -61,9 +61,21 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
+def _print_tracking_uri(asked: bool) -> None:
+    if asked:
+        typer.echo(environment.tracking_uri())
+        raise typer.Exit
+
+
 def _kallos(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+    tracking_uri: Annotated[
+        bool,
+        typer.Option(
+            "--tracking-uri", callback=_print_tracking_uri, help="Show where MLflow's store is."
+        ),
     ] = False,
 ) -> None:
     """Turn images and people's ratings of them into a scoring service.

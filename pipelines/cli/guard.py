@@ -24,7 +24,7 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
         interruption.stop_as_on_ctrl_c()
-        with _chatter_to_log(command.__name__) as log:
+        with chatter_to_log(command.__name__) as log:
             try:
                 command(**arguments)
             except typer.Exit:
@@ -59,7 +59,7 @@ def _where_to_read(log: Path) -> str:
 
 
 @contextlib.contextmanager
-def _chatter_to_log(command: str) -> Iterator[Path]:
+def chatter_to_log(command: str) -> Iterator[Path]:
     """Ray's C++ and child processes write straight to descriptors 1 and 2, so move those."""
     folder = environment.home() / "logs"
     folder.mkdir(exist_ok=True)

@@ -81,16 +81,25 @@ def promote(
     results.print(gate.promote(name, version))
 
 
-def export(model: o.Model, folder: Path) -> None:
-    """Copy a model's bundle to a folder.
+def export(
+    model: o.Model,
+    out: Annotated[str, Argument(metavar="FILE.onnx|FOLDER", help="Where it goes.")],
+) -> None:
+    """Write a model as one ONNX file, or copy its bundle to a folder.
 
+    $ kallos export photos photos.onnx
     $ kallos export photos exported
     """
     from pipelines.jobs import export as job
 
-    output_location(folder, "export")
-    job.export(model, folder)
-    say(f"The bundle is in {folder}")
+    if out.lower().endswith(".onnx"):
+        job.export_onnx(model, file := o.output_file(out, "export", ".onnx"))
+        say(f"The model is in {file}")
+    elif output_location(out, "export").is_local:
+        job.export(model, Path(out).expanduser())
+        say(f"The bundle is in {out}")
+    else:
+        raise Refusal(f"A bundle is exported to a folder on this machine, which {out} is not.")
 
 
 def delete(

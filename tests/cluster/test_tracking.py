@@ -1,3 +1,5 @@
+import socket
+
 import pytest
 from mlflow.entities import Metric
 
@@ -36,3 +38,27 @@ def test_a_database_is_shared_but_is_no_server(monkeypatch, uri, is_shared, is_s
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     assert environment.is_tracking_shared() == is_shared
     assert environment.has_tracking_server() == is_server
+
+
+@pytest.mark.timeout(30)
+@pytest.mark.parametrize(
+    ("uri", "cause"),
+    [
+        ("postgresql+psycopg://ann:secret@127.0.0.1:{port}/mlflow", "refused"),
+        ("postgres://ann:secret@127.0.0.1:{port}/mlflow", "postgresql://"),
+        ("mysql+pymysql://ann:secret@127.0.0.1:{port}/mlflow", "pymysql"),
+        ("http://ann:secret@127.0.0.1:{port}", "cannot be reached"),
+        ("sqlite:///{folder}", "unable to open"),
+        ("sqlite:///{folder}/notes.txt", "not a database"),
+    ],
+)
+def test_a_store_that_cannot_be_opened_gets_one_message(cli, home, monkeypatch, uri, cause):
+    (home / "notes.txt").write_text("Not SQLite. " * 20)
+    # A port that is bound and does not listen refuses every connection.
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        uri = uri.format(port=closed.getsockname()[1], folder=home)
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+        refused = cli("models")
+    (message,) = refused.err.splitlines()
+    assert (refused.code, cause in message, "secret" in message) == (2, True, False)

@@ -4,16 +4,19 @@ Nothing is changed but the encoder that `train` starts from, which is random and
 """
 
 import contextlib
+import os
 import re
 import shlex
 import shutil
 import subprocess
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from tests.support.commands import Background
+import kallos
+from tests.support.commands import Background, program
 from tests.support.models import RANDOM_ENCODER
 from tests.support.pictures import tinted
 
@@ -43,10 +46,15 @@ class Reader:
     names: dict = field(default_factory=dict)
     printed: dict = field(default_factory=dict)
 
-    def follow(self, guide, skip=()):
-        """Leaves out the commands and Python blocks that hold any of the texts in `skip`."""
+    def follow(self, guide, skip=(), replace=None):
+        """Leaves out the commands and Python blocks that hold any of the texts in `skip`.
+
+        `replace` is for what a test cannot share with the machine, such as a port.
+        """
         page = GUIDES / f"{guide}.md"
         for language, text in blocks_in(page):
+            for written, used in (replace or {}).items():
+                text = text.replace(written, used)
             for step in {"sh": lines_of(text), "python": [text]}.get(language, ()):
                 if any(unwanted in step for unwanted in skip):
                     continue
@@ -60,7 +68,7 @@ class Reader:
         """`kallos` runs in this process, and anything else in a shell. It must succeed."""
         program, *arguments = shlex.split(line, comments=True)
         if line.endswith("&"):
-            self.running.enter_context(Background("sh", "-c", f"exec {line[:-1]}"))
+            self.running.enter_context(Background("sh", "-c", line[:-1]))
         elif program == "kallos":
             if arguments[0] == "train":
                 arguments += [f"--set={key}={value}" for key, value in self.settings.items()]
@@ -74,18 +82,27 @@ class Reader:
         return self
 
 
-@pytest.fixture
-def reader(cli, home, tmp_path, monkeypatch):
-    """In a folder with shoot/0.jpg onwards, rated by redness in ratings.csv, and new.jpg."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("builtins.input", lambda *_: "y")
-    Path("shoot").mkdir()
+def write_shoot(folder):
+    """shoot/0.jpg onwards, and a table that rates them by redness, which any encoder can learn."""
+    (folder / "shoot").mkdir()
     lines = ["image,score"]
     for number in range(PHOTOS):
         picture, redness = tinted(number)
-        picture.save(name := f"shoot/{number}.jpg")
+        picture.save(folder / (name := f"shoot/{number}.jpg"))
         lines.append(f"{name},{1 + 9 * redness:.1f}")
-    Path("ratings.csv").write_text("\n".join(lines))
+    (table := folder / "ratings.csv").write_text("\n".join(lines))
+    return table
+
+
+@pytest.fixture
+def reader(cli, home, tmp_path, monkeypatch):
+    """In a folder with shoot/, ratings.csv and new.jpg."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(program("kallos").parent), prepend=os.pathsep)
+    monkeypatch.setattr("builtins.input", lambda *_: "y")
+    write_shoot(tmp_path)
     shutil.copy("shoot/0.jpg", "new.jpg")
     with contextlib.ExitStack() as running:
-        yield Reader(cli, running)
+        reader = Reader(cli, running)
+        monkeypatch.setattr(kallos, "train", partial(kallos.train, settings=reader.settings))
+        yield reader

@@ -134,7 +134,7 @@ class Aacp(ScoringTask):
         if self.settings.spatial:
             layer = self.spatial(self.normalise(pixels), grid)
             joined = torch.cat([layer, parts.resized(joined, layer)], dim=1)
-        matrices = joined.flatten(2).mT
+        matrices = joined.flatten(2).transpose(1, 2)
         summary = matrices if self.settings.disentangled else matrices.mean(dim=1)
         return layer, self.rating_scale(self.evaluation(summary))
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from kallos.compute import onnx_svd
 from kallos.models.aacp.subspace import iterated_eigenvectors, top_eigenvectors
 
 _EPSILON = 1e-5
@@ -49,11 +50,11 @@ class ChannelPerception(nn.Module):
 
     def forward(self, grid: Tensor) -> Tensor:
         tokens = grid.permute(0, 2, 3, 1)
-        flat = tokens.reshape(len(grid), -1)
+        flat = tokens.flatten(1)
         # The convolution written out: torch's kernels are very slow on a single channel.
         padded, (before, own, after) = functional.pad(flat, (1, 1)), self.gate.weight.flatten()
         gates = before * padded[:, :-2] + own * flat + after * padded[:, 2:] + self.gate.bias
-        return (gates.sigmoid() * flat).view(tokens.shape).permute(0, 3, 1, 2)
+        return (gates.sigmoid() * flat).view(-1, *tokens.shape[1:]).permute(0, 3, 1, 2)
 
 
 class DisentangledEvaluation(nn.Module):
@@ -83,13 +84,18 @@ def top_components(
         # results are the same for either sign, and the vectors are held as constants.
         with torch.no_grad():
             # The Gram matrix squares the values' range, so matching an fp32 SVD takes fp64.
-            exact = matrices.double().nan_to_num(0, 0, 0)
-            solve = iterated_eigenvectors if iterated else top_eigenvectors
-            left = solve(exact @ exact.mT, components).float()
-        projected = left.mT @ matrices
+            left = _left_singular_vectors(matrices.double(), components, iterated).float()
+        projected = left.transpose(1, 2) @ matrices
         pooled = (left.mean(dim=1, keepdim=True) @ projected)[:, 0]
         values = (projected.square().mean(dim=2) / matrices.shape[1] + _EPSILON).sqrt()
         return pooled, functional.pad(values, (0, components - values.shape[1]))
+
+
+def _left_singular_vectors(matrices: Tensor, most: int, iterated: bool) -> Tensor:
+    if torch.jit.is_tracing():
+        return onnx_svd.left_singular_vectors(matrices, most)
+    matrices = matrices.nan_to_num(0, 0, 0)
+    return (iterated_eigenvectors if iterated else top_eigenvectors)(matrices @ matrices.mT, most)
 
 
 def fully_connected(width: int, hidden: int, outputs: int) -> nn.Module:
