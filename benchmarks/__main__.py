@@ -27,6 +27,7 @@ def _run_cases(scratch: Path) -> None:
         bursts,
         containers,
         learning,
+        rating,
         retraining,
         scaling,
         scoring,
@@ -61,10 +62,14 @@ def _run_cases(scratch: Path) -> None:
         "bursts": bursts.recognising_bursts,
         "score-again": batch_scoring.with_a_new_head,
         "coverage": retraining.coverage,
+        "choosing": rating.choosing,
+        "choosing-pairs": rating.choosing_pairs,
+        "next-image": rating.next_image,
     }
     parser = argparse.ArgumentParser("python -m benchmarks")
     parser.add_argument("--photos", type=Path, help="a ratings table of 250 or more photos")
     parser.add_argument("--comments", type=Path, help="a table with comments")
+    parser.add_argument("--rated", type=Path, action="append", help="a CSV of images and scores")
     choices = f"{', '.join(cases)}; or end-to-end, for {', '.join(end_to_end)}"
     parser.add_argument("cases", nargs="*", help=f"{choices}. By default those of speed")
     given = parser.parse_args()
@@ -74,7 +79,7 @@ def _run_cases(scratch: Path) -> None:
     if not end_to_end.keys() >= set(names):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
-    materials, figures = Materials(scratch, given.photos, given.comments), []
+    materials, figures = Materials(scratch, given.photos, given.comments, given.rated), []
     for name in names:
         for figure in cases[name](materials):
             print(figure, file=sys.stderr, flush=True)

@@ -32,6 +32,7 @@ class Materials:
     scratch: Path
     photo_table: Path | None
     comment_table: Path | None
+    rated_tables: list[Path] | None = None
 
     @cached_property
     def table(self) -> Path:

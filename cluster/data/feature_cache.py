@@ -59,6 +59,10 @@ class FeatureCache:
     def missing(self, pictures: Sequence[str]) -> np.ndarray:
         return self._parts_of(pictures) < 0
 
+    def stored_order(self, pictures: Sequence[str]) -> np.ndarray:
+        """Positions among the pictures, such that reading them in batches reads each part once."""
+        return np.argsort(self._parts_of(pictures), kind="stable")
+
     def read(self, pictures: Sequence[str]) -> dict[str, Any]:
         """The values of those that it has."""
         wanted, numbers = set(pictures), np.unique(self._parts_of(pictures))

@@ -12,11 +12,12 @@ from typing import Annotated
 import typer
 
 from cluster import environment
-from pipelines.cli import data, evaluate, predict, registry, serve, train
+from pipelines.cli import data, evaluate, predict, rate, registry, serve, train
 from pipelines.cli.guard import guarded
 
 COMMANDS = (
     serve.demo,
+    rate.rate,
     data.ingest,
     train.train,
     train.sweep,

@@ -25,7 +25,7 @@ def list_choices(records: Records) -> Listing:
         try:
             if line.fault:
                 raise Refusal(line.fault)
-            outcome = _outcome(records, line, unknown)
+            outcome = outcome_of(records, line, unknown)
             images = [records.image(line, side) for side in _SIDES]
             if images[0] == images[1]:
                 raise Expected("the two images are the same")
@@ -75,7 +75,7 @@ def list_choices(records: Records) -> Listing:
     return listing
 
 
-def _outcome(records: Records, line: Line, unknown: Counter[str]) -> float:
+def outcome_of(records: Records, line: Line, unknown: Counter[str]) -> float:
     cell = records.cell(line, "winner")
     if (winner := as_name(cell).replace("\\", "/")) in records.labels.outcomes:
         return records.labels.outcomes[winner]
