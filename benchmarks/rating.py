@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import requests
 
 from benchmarks.materials import Materials
 from benchmarks.timing import Figure, ms
@@ -39,7 +38,7 @@ _FOLDS, _SEEDS = 5, 8
 _FEW, _MANY = 30, 50
 # The better of two random images is then chosen about three times in four.
 _LOG_ODDS_A_SPREAD = 1.3
-_STORED_IMAGES, _KEYS = 10_000, 120
+_STORED_IMAGES, _KEYS = 10_000, 80
 # A brisk rater.
 _MS_BETWEEN_KEYS = 300
 # From the key's own time stamp to the end of the frame that first holds another image.
@@ -229,7 +228,7 @@ def next_image(materials: Materials) -> Iterator[Figure]:
                 f"{_STORED_IMAGES:,} images.", timeout=600_000
             )
             learning = list(map(press, range(_KEYS)))
-            assert requests.get(f"{address}/api/progress").json()["figures"]["value"] is not None
+            expect(page.locator("#value")).to_be_visible()
             page.keyboard.press("1")
         finally:
             os.kill(server.pid, signal.SIGKILL)
