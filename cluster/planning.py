@@ -17,6 +17,8 @@ _CPU_TRIALS_TO_GROW_FOR = 4
 MOST_LOCAL_CPU_TRIALS = 2
 # Two versions of a model must fit in its share during a roll-out.
 _LARGEST_DEFAULT_GPU_SHARE = 0.5
+# Each replica takes a gigabyte or two of the card, whatever its share.
+_MOST_REPLICAS_A_GPU = 8
 _CPUS_A_REPLICA = 2
 
 
@@ -153,7 +155,10 @@ def sweep_request(
 def replica(cluster: Cluster, fewest: int, most: int, gpu_share: float | None) -> Resources:
     """What each replica takes, where all the models together have from `fewest` to `most`."""
     if gpu_share is None and cluster.uses_gpus:
-        replicas_a_gpu = math.ceil(fewest / (cluster.wanted_gpus or cluster.total("GPU")))
+        # Where no GPU can be added, the replicas that load adds must fit on those that are there.
+        gpus = cluster.wanted_gpus or cluster.total("GPU")
+        room_for = fewest if cluster.can_grow else min(most, _MOST_REPLICAS_A_GPU * gpus)
+        replicas_a_gpu = math.ceil(max(fewest, room_for) / gpus)
         gpu_share = min(_LARGEST_DEFAULT_GPU_SHARE, math.floor(1000 / replicas_a_gpu) / 1000)
     if gpu_share or cluster.embedded_cores:
         return {"CPU": 0, "GPU": gpu_share or 0}

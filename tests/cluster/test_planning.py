@@ -72,7 +72,9 @@ def test_trials_can_share_a_gpu():
     ("cluster", "replicas", "asked", "share", "gpus"),
     [
         (Cluster([{"CPU": 8, "GPU": 1}]), 1, None, 0.5, 1),
-        (Cluster([{"CPU": 8, "GPU": 1}]), 3, None, 0.333, 1),
+        (Cluster([{"CPU": 8, "GPU": 1}]), 2, None, 0.25, 1),
+        (Cluster([{"CPU": 8, "GPU": 1}]), 6, None, 0.125, 1),
+        (Cluster([{"CPU": 8, "GPU": 1}]), 10, None, 0.1, 1),
         (Cluster([{"CPU": 8, "GPU": 2}]), 2, 1, 1, 2),
         (Cluster([{"CPU": 8, "GPU": 2}]), 3, 0.6, 0.6, 3),
         (Cluster([{"CPU": 8, "GPU": 2}]), 2, 0, 0, 0),
