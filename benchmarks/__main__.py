@@ -27,6 +27,7 @@ def _run_cases(scratch: Path) -> None:
         bursts,
         containers,
         learning,
+        over_http,
         rating,
         retraining,
         scaling,
@@ -51,11 +52,13 @@ def _run_cases(scratch: Path) -> None:
         "score-many": batch_scoring.from_python,
         "epochs": whole_runs.whole_epochs,
         "trials": whole_runs.short_trials,
+        "http": over_http.through_http,
     }
     speed |= end_to_end
     cases = speed | {
         "rows": scaling.ten_times_the_rows,
         "requests": scaling.many_requests,
+        "crowded": over_http.crowded,
         "ingest-containers": containers.ingest_from_containers,
         "score-containers": containers.score_from_containers,
         "copies": retraining.recognising_copies,

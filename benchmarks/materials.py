@@ -78,10 +78,11 @@ class Materials:
         recipe = load_recipe(name, values)
         return recipe, prepare(recipe, dataset, pin_parts([recipe]))
 
-    def bundle(self, name: str) -> Path:
+    def bundle(self, recipe: str, name: str | None = None, **values: Any) -> Path:
         """Pretrained encoders under an untrained head, which costs the same to run."""
+        name = name or recipe
         if not (folder := self.scratch / name).exists():
-            _, prepared = self.prepared(name, self.rated(self.comments[:16]))
+            _, prepared = self.prepared(recipe, self.rated(self.comments[:16]), **values)
             bundle.save(prepared.task, folder, name, prepared.seen, {})
             bundle.write_graphs(folder, export_task(prepared.task))
         return folder

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import subprocess
 import sys
 import time
@@ -26,10 +27,12 @@ _REQUESTS = 21
 
 
 @contextlib.contextmanager
-def _plain_server() -> Iterator[str]:
+def plain_server(factory: str, **settings: object) -> Iterator[str]:
+    """The settings reach it as environment variables."""
     port = str(free_port())
-    command = ["-m", "uvicorn", "--factory", "benchmarks.baselines:server", "--port", port]
-    with subprocess.Popen([sys.executable, *command]) as server:
+    command = ["-m", "uvicorn", "--factory", factory, "--port", port, "--no-access-log"]
+    variables = os.environ | {name: str(value) for name, value in settings.items()}
+    with subprocess.Popen([sys.executable, *command], env=variables) as server:
         try:
             while server.poll() is None:
                 with contextlib.suppress(requests.ConnectionError):
@@ -45,7 +48,10 @@ def serve_one_request(materials: Materials) -> Iterator[Figure]:
     options = ServeOptions(models=[str(materials.bundle(name)) for name in ("mmmb", "quick")])
     small, large = next(iter(materials.photos)).read_bytes(), materials.large_jpeg()
     no_comments: list[list[str]] = [[]]
-    with _plain_server() as plain, serving(options, "127.0.0.1", free_port()) as address:
+    with (
+        plain_server("benchmarks.baselines:server") as plain,
+        serving(options, "127.0.0.1", free_port()) as address,
+    ):
         for case, model, image, comments, target in (
             ("Serve `mmmb`, one request with comments", "mmmb", small, materials.comments, 4),
             ("Serve `quick`, one 12 MP JPEG", "quick", large, no_comments, 1.5),

@@ -1,4 +1,4 @@
-"""One Ray Serve application: an ingress, and an autoscaling deployment for each model."""
+"""One Ray Serve application: ingresses, and an autoscaling deployment for each model."""
 
 import asyncio
 import logging
@@ -15,7 +15,8 @@ from cluster import capacity, environment, planning, tracking
 from cluster.storage import Location
 from kallos.errors import Refusal
 from serving.access import digest_of
-from serving.api import Api
+from serving.api import DECODING_THREADS, Api
+from serving.listener import Address, Listener
 from serving.models import ServedModel
 from serving.options import ServeOptions
 from serving.release import Slot
@@ -24,32 +25,52 @@ from serving.replica import ModelReplica
 # KubeRay never submits a config again, so a builder that fails leaves a RayService stuck.
 _SECONDS_TO_WAIT_FOR_MLFLOW = 600
 _SECONDS_BETWEEN_TRIES = 3
+# Each takes a few hundred megabytes, even when idle.
+_MOST_LOCAL_INGRESSES = 4
 # Decoding and models have threads of their own, so Serve need not pass each call between loops.
 _ONE_EVENT_LOOP = {
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
     "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
 }
+# On one machine, pixels go straight to a replica by gRPC, which costs less than an actor's call.
+# A cluster keeps actors' calls, which fail as soon as Ray knows that a node is lost.
+_BY_GRPC = {
+    "RAY_SERVE_USE_GRPC_BY_DEFAULT": "1",
+    "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(2**30),
+    # gRPC would otherwise send even these calls to the user's `http_proxy`.
+    "no_grpc_proxy": "127.0.0.1",
+}
 
 
 @serve.ingress()
 class Ingress:
+    listener: Listener | None = None
+
     async def __init__(  # type: ignore[misc]
         self,
         deployments: list[tuple[Slot, DeploymentHandle]],
         options: ServeOptions,
         key_digest: bytes | None,
+        address: Address | None,
     ) -> None:
         models = {slot.name: ServedModel(slot, replicas) for slot, replicas in deployments}
         await asyncio.gather(*(model.start() for model in models.values()))
-        self.api = Api(models, key_digest, options.max_requests)
+        self.api = Api(models, key_digest, options.max_requests).build()
         self.followers = [
             asyncio.create_task(model.follow_alias(options.poll_seconds))
             for model in models.values()
             if model.slot.follows_alias
         ]
+        if address:
+            self.listener = Listener(self.api, address)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        return self.api.build()
+        return self.api
+
+    async def __del__(self) -> None:
+        """Serve awaits this before it stops a replica."""
+        if self.listener:
+            await self.listener.close()
 
 
 def build(arguments: dict[str, Any]) -> serve.Application:
@@ -57,10 +78,16 @@ def build(arguments: dict[str, Any]) -> serve.Application:
 
     It checks no capacity, because it may run before any worker has come.
     """
-    options = ServeOptions.model_validate(arguments)
+    return bind(ServeOptions.model_validate(arguments))
+
+
+def bind(options: ServeOptions, address: Address | None = None) -> serve.Application:
+    """With an address, the ingresses listen there themselves, and not behind Serve's proxy."""
     slots = resolve_slots(options)
-    runtime_env = {"env_vars": environment.for_workers() | _ONE_EVENT_LOOP}
-    each = replica_resources(options, capacity.observe())
+    runtime_env = {
+        "env_vars": environment.for_workers() | _ONE_EVENT_LOOP | (_BY_GRPC if address else {})
+    }
+    each = replica_resources(options, cluster := capacity.observe())
     replica = {"num_cpus": each["CPU"], "num_gpus": each["GPU"]}
     threads = capacity.embedded_cores() or max(1, int(each["CPU"]))
     scaling = {
@@ -77,8 +104,8 @@ def build(arguments: dict[str, Any]) -> serve.Application:
                 ModelReplica,
                 name=f"model-{slot.name}",
                 ray_actor_options=replica | {"runtime_env": runtime_env},
-                # One batch computes while the next gathers.
-                max_ongoing_requests=2 * options.batch_size + 1,
+                # One batch computes while the next gathers, and long calls never keep those out.
+                max_ongoing_requests=2 * options.batch_size + options.max_requests,
                 autoscaling_config=scaling
                 | {
                     "min_replicas": options.min_replicas,
@@ -90,7 +117,7 @@ def build(arguments: dict[str, Any]) -> serve.Application:
         )
         for slot in slots
     ]
-    most_ingresses = 1 if capacity.embedded_cores() else options.max_replicas
+    fewest, most = ingress_range(options, cluster, listens=address is not None)
     key = environment.api_key()
     return serve.deployment(
         Ingress,
@@ -99,9 +126,21 @@ def build(arguments: dict[str, Any]) -> serve.Application:
         # The API sheds load itself, with a JSON body, so Serve must pass every request on.
         max_ongoing_requests=100 * options.max_requests,
         autoscaling_config=scaling
-        | {"min_replicas": 1, "max_replicas": most_ingresses, "target_ongoing_requests": 24},
+        | {"min_replicas": fewest, "max_replicas": most, "target_ongoing_requests": 24},
         logging_config=quiet,
-    ).bind(deployments, options, digest_of(key) if key else None)
+    ).bind(deployments, options, digest_of(key) if key else None, address)
+
+
+def ingress_range(
+    options: ServeOptions, cluster: planning.Cluster, listens: bool
+) -> tuple[int, int]:
+    """The fewest and the most. Together they can decode on every core, as a GPU needs them to."""
+    for_cores = max(1, (cluster.embedded_cores or cluster.total("CPU")) // DECODING_THREADS)
+    if not listens:
+        return 1, options.ingresses or max(for_cores, options.max_replicas)
+    # Serve sees no request that skips its proxy, so it could not scale these.
+    count = options.ingresses or min(for_cores, _MOST_LOCAL_INGRESSES)
+    return count, count
 
 
 def resolve_slots(options: ServeOptions) -> list[Slot]:

@@ -28,8 +28,12 @@ class ServedModel:
         self.release = await self.replicas.load.remote(self.slot.current())
 
     async def ask(self, method: str, *arguments: Any) -> Any:
+        response = getattr(self.replicas, method).remote(*arguments)
         try:
-            return await getattr(self.replicas, method).remote(*arguments)
+            return await response
+        except asyncio.CancelledError:
+            response.cancel()
+            raise
         except (RayActorError, DeploymentUnavailableError) as error:
             detail = f"the replica of {self.slot.name} stopped; try again"
             raise HTTPException(503, detail, headers={"Retry-After": "1"}) from error

@@ -6,11 +6,14 @@ from collections.abc import Iterator
 
 from fastapi import HTTPException
 from ray.serve import metrics
+from starlette.requests import ClientDisconnect
 
 from kallos.errors import Refusal, TooLarge
 from kallos.tasks.predictions import Identity, Prediction
 
 _MODEL = ("model", "version")
+# nginx's status for it, which Serve also uses.
+_HUNG_UP = 499
 
 
 class Observer:
@@ -42,6 +45,9 @@ class Observer:
             raise
         except Refusal as error:
             status = 413 if isinstance(error, TooLarge) else 400
+            raise
+        except ClientDisconnect:
+            status = _HUNG_UP
             raise
         finally:
             tags = _tags(model) | {"call": call}

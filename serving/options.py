@@ -14,6 +14,8 @@ class ServeOptions(Settings):
     # The share of one GPU that each replica takes. By default, the models share the cluster's.
     gpu_share: float | None = Field(None, ge=0, le=1)
     batch_size: int = Field(8, ge=1)
+    # Processes that take requests and decode them. On a cluster, the most that load may add.
+    ingresses: int | None = Field(None, ge=1)
     # Requests in progress, at one ingress, beyond which the answer is 429.
     max_requests: int = Field(64, ge=1)
     upscale_seconds: float = Field(10, ge=0)

@@ -19,6 +19,8 @@ class Release:
     preprocessing: Preprocessing
     # As `GET /v1/models` lists it.
     description: Description
+    # How many images of score-many go to a replica at a time.
+    rows_a_pass: int
 
 
 @dataclass(frozen=True)

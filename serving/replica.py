@@ -3,6 +3,7 @@
 import asyncio
 import io
 import logging
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 # The old version answers until every ingress has switched to the new one.
 _VERSIONS_KEPT = 2
+# Of score-many. A single score may wait for one such pass, and an ingress holds several.
+_MOST_ROWS_A_PASS = 64
 
 
 class ModelReplica:
@@ -33,9 +36,13 @@ class ModelReplica:
         self.loading: dict[Source, asyncio.Task[Predictor]] = {}
         # One thread computes, which leaves the event loop free to gather the next batch.
         self.computer = ThreadPoolExecutor(1, initializer=_use_threads, initargs=(threads,))
+        # A heat map takes as long as thirty scores, so it and captions have a thread of their own.
+        self.long_computer = ThreadPoolExecutor(1, initializer=_use_threads, initargs=(threads,))
+        # One batch of score-many is at `computer` at a time, so single scores get in between.
+        self.turn_of_many = asyncio.Lock()
         self.batch_sizes = metrics.Histogram(
             "kallos_batch_size",
-            "Requests answered by one pass of a model",
+            "Images scored by one pass of a model",
             boundaries=[1, 2, 4, 8, 16, 32, 64],
             tag_keys=("model", "version"),
         )
@@ -48,7 +55,8 @@ class ModelReplica:
         for stale in [key for key in self.loading if key not in (source, self.slot.current())]:
             if len(self.loading) > _VERSIONS_KEPT:
                 del self.loading[stale]
-        return Release(source, predictor.card.preprocessing, predictor.describe())
+        rows_a_pass = min(predictor.batch_size, _MOST_ROWS_A_PASS)
+        return Release(source, predictor.card.preprocessing, predictor.describe(), rows_a_pass)
 
     async def check_health(self) -> None:
         """Serve calls this, and replaces a replica that raises."""
@@ -59,10 +67,17 @@ class ModelReplica:
     async def score(self, source: Source, row: Row) -> Prediction:
         return or_raise(await self._score_batch((await self._predictor(source), row)))
 
+    async def score_many(
+        self, source: Source, rows: list[Row | Exception]
+    ) -> list[Prediction | Exception]:
+        predictor = await self._predictor(source)
+        async with self.turn_of_many:
+            return await self._score_rows(predictor, rows)
+
     async def call(self, source: Source, method: str, *arguments: Any) -> Any:
         """Call one of the predictor's methods, without gathering requests into a batch."""
         work = getattr(await self._predictor(source), method)
-        return await asyncio.wrap_future(self.computer.submit(work, *arguments))
+        return await asyncio.wrap_future(self.long_computer.submit(work, *arguments))
 
     # A batch is what arrived while the last one computed, so a lone request never waits.
     @serve.batch(batch_wait_timeout_s=0)
@@ -70,11 +85,16 @@ class ModelReplica:
         replies: dict[int, Any] = {}
         for predictor in {predictor for predictor, _ in requests}:
             rows = {i: row for i, (wanted, row) in enumerate(requests) if wanted is predictor}
-            tags = {"model": self.slot.name, "version": predictor.card.version or "none"}
-            self.batch_sizes.observe(len(rows), tags=tags)
-            work = self.computer.submit(predictor.score_rows, list(rows.values()))
-            replies |= zip(rows, await asyncio.wrap_future(work), strict=True)
+            outcomes = await self._score_rows(predictor, list(rows.values()))
+            replies |= zip(rows, outcomes, strict=True)
         return [replies[index] for index in range(len(requests))]
+
+    async def _score_rows(
+        self, predictor: "Predictor", rows: Sequence[Row | Exception]
+    ) -> list[Prediction | Exception]:
+        tags = {"model": self.slot.name, "version": predictor.card.version or "none"}
+        self.batch_sizes.observe(len(rows), tags=tags)
+        return await asyncio.wrap_future(self.computer.submit(predictor.score_rows, rows))
 
     async def _predictor(self, source: Source) -> "Predictor":
         if source not in self.loading:

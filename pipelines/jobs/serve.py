@@ -7,13 +7,14 @@ import socket
 from collections.abc import Iterator
 
 from ray import serve
+from ray.serve.config import ProxyLocation
 
 from cluster import capacity, environment, planning, ray_internals, registry
 from cluster.console import say
 from cluster.ray_session import ray_session
 from kallos import bundle
 from kallos.errors import Refusal
-from serving import application
+from serving import application, listener
 from serving.access import is_loopback
 from serving.options import ServeOptions
 
@@ -33,15 +34,21 @@ def deploy(options: ServeOptions, host: str, port: int) -> str:
     options = options.model_copy(update={"models": models})
     _wait_for_room(options, new_models=len(set(names) - set(served)))
     say(f"Loading {', '.join(models)}")
-    built = application.build(options.model_dump())
-    serve.start(http_options={"host": host, "port": port})
+    listens = capacity.embedded_cores() is not None
+    if listens and not served:
+        check_port_is_free(host, port)
+    proxies = ProxyLocation.Disabled if listens else None
+    serve.start(proxy_location=proxies, http_options={"host": host, "port": port})
     host, port = ray_internals.serve_address()
     check_host(host)
-    try:
-        serve.run(built, name=APPLICATION)
-    except RuntimeError as error:
-        cause = str(error).strip().splitlines()[-1]
-        raise Refusal(f"The models could not be served: {cause}") from error
+    # The ingresses share their port, so it is held against another server while they start.
+    with listener.shared_socket(host, port) if listens else contextlib.nullcontext():
+        built = application.bind(options, (host, port) if listens else None)
+        try:
+            serve.run(built, name=APPLICATION)
+        except RuntimeError as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise Refusal(f"The models could not be served: {cause}") from error
     by_name = json.dumps({_served_as(model): model for model in models})
     ray_internals.remember(_SERVED, by_name.encode())
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -9,8 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 
+from cluster import tracking
 from pipelines.jobs.serve import free_port
-from tests.support.commands import Background, eventually, program
+from tests.support.commands import Background, eventually, program, start_kallos
 
 pytestmark = pytest.mark.ray
 CLIENTS = 12
@@ -131,3 +132,31 @@ def test_a_killed_replica_fails_only_its_own_requests_and_returns_with_mlflow_do
         eventually(lambda: outcomes[version] > answered + 50, 180)
     assert set(outcomes) <= {version, 503}
     assert outcomes[503] <= CLIENTS
+
+
+def test_on_one_machine_ingresses_share_the_port_and_all_follow_the_champion(toys, home, cli):
+    """Without Serve's proxy, which the cluster above has, and without a key."""
+    bundle, image = toys.bundle("quick-tiny"), toys.image_for("quick-tiny").read_bytes()
+    with Background(program("python"), "-c", REGISTER, bundle, bundle) as job:
+        assert job.finish().code == 0, job.err
+    tracking.client().set_registered_model_alias("live", "champion", "1")
+    address = f"http://127.0.0.1:{(port := free_port())}"
+    settings = ("--set=ingresses=2", "--set=poll_seconds=1", "--set=max_replicas=1")
+    with start_kallos("serve", "live", "--port", port, *settings) as command:
+        command.wait_for("Ctrl-C")
+        assert len(command.titled("ray::ServeReplica:kallos:ingress")) == 2
+        assert "cannot be used" in cli("serve", "live", "--port", port).err
+        for foreign in ({"Host": "site.example"}, {"Origin": "https://site.example"}):
+            assert requests.get(f"{address}/v1/models", headers=foreign).status_code == 403
+            assert requests.get(f"{address}/healthz", headers=foreign).status_code == 200
+
+        route = f"{address}/v1/models/live/score"
+        with load(route, image) as outcomes:
+            eventually(lambda: outcomes["1"] > 20)
+            tracking.client().set_registered_model_alias("live", "champion", "2")
+            # Each call is a new connection, which either ingress may get.
+            eventually(
+                lambda: all(requests.post(route, image).json()["version"] == "2" for _ in range(20))
+            )
+        assert set(outcomes) == {"1", "2"}
+        assert command.interrupt().code == 0

@@ -62,6 +62,33 @@ def test_http_uses_the_bundles_graphs_and_a_row_that_breaks_the_model_fails_alon
     assert [reply.json()["score"] for reply in replies] == pytest.approx(expected, abs=1e-3)
 
 
+def test_score_many_answers_in_order_and_each_image_fails_alone(server, toys, telltale):
+    images = [toys.image_for("nima-tiny", index).read_bytes() for index in range(27)]
+    expected = [reply["score"] for reply in map(kallos.load(telltale).score, images)]
+    images.insert(5, saved(Image.new("RGB", (64, 64)), "PNG"))
+    images.insert(20, b"<html>")
+    form = [("image", ("upload", image)) for image in images]
+    replies = server.post("/v1/models/telltale/score-many", files=form).json()
+    assert "not a readable image" in replies.pop(20)["error"]
+    assert replies.pop(5) == {"error": "the model failed on it: its score is not finite"}
+    assert [reply["score"] for reply in replies] == pytest.approx(expected, abs=1e-3)
+
+
+def test_score_many_takes_comments_and_has_limits(server, image):
+    (reply,) = server.ask("mmmb-tiny", image, [*COMMENTS, "wow"], "score-many").json()
+    assert reply["comments_used"] == COMMENTS
+    assert reply["score"] == pytest.approx(server.ask("mmmb-tiny", image, COMMENTS).json()["score"])
+    for route, count, status, cause in [
+        ("score-many", uploads.MAX_IMAGES + 1, 413, "500 images"),
+        ("score-many", 0, 400, "`image` parts"),
+        ("score-many?rater=ann", 1, 400, "knows no raters"),
+        ("score", 2, 400, "score-many"),
+    ]:
+        form = [("comment", (None, "nice light")), *[("image", ("upload", b"x"))] * count]
+        reply = server.post(f"/v1/models/quick-tiny/{route}", files=form)
+        assert (reply.status_code, cause in reply.json()["detail"]) == (status, True)
+
+
 def test_explain_answers_with_the_heat_map_that_python_draws(server, zoo):
     image = zoo.image_for("aacp-tiny").read_bytes()
     reply = server.ask("aacp-tiny", image, route="explain?attribute=chaos")
@@ -172,6 +199,25 @@ def test_overload_gets_429_with_retry_after_and_passes(server, image):
         for connection in unfinished:
             connection.close()
     eventually(lambda: server.ask("quick-tiny", image).ok, 30)
+
+
+def test_large_uploads_are_bounded_in_total_and_leave_room_for_a_photo(server, image):
+    large = bytes(10 * 2**20)
+    unfinished = []
+
+    def is_full():
+        unfinished.append(begin_upload(server, 140 * 2**20))
+        return server.ask("quick-tiny", large).status_code == 429
+
+    try:
+        eventually(is_full, 5)
+        undeclared = server.post("/v1/models/quick-tiny/score", data=iter([large]))
+        assert (undeclared.status_code, undeclared.headers["Retry-After"]) == (429, "1")
+        assert server.ask("quick-tiny", image).ok
+    finally:
+        for connection in unfinished:
+            connection.close()
+    eventually(lambda: server.ask("quick-tiny", large).status_code == 400, 30)
 
 
 def test_schemathesis_finds_no_server_error(server):
