@@ -1,6 +1,7 @@
 // Results as CSV, with the columns that `kallos score --out` writes.
 function flat(fields, prefix = "") {
   return Object.entries(fields).flatMap(([key, value]) => {
+    if (key === "comments_used") return [[key, value.join("\n")]];
     if (Array.isArray(value)) {
       const label = (at) => (!prefix && key === "distribution" ? at + 1 : ["low", "high"][at]);
       return value.map((item, at) => [`${prefix}${key}_${label(at)}`, item]);
@@ -10,16 +11,19 @@ function flat(fields, prefix = "") {
 }
 
 function cell(value = "") {
-  if (typeof value === "number") return value;
+  if (typeof value !== "string") return value;
   // A spreadsheet would run text that starts like a formula.
   const text = /^([\t\r]|\s*[=+\-@])/.test(value) ? `'${value}` : value;
   return `"${text.replaceAll('"', '""')}"`;
 }
 
-export function asCsv(items) {
-  const rows = items.map(({ file, reply, error, comments }) => {
+// An image that is still to be scored has a row too, so that a partial table says that it is.
+export function asCsv(batch, items) {
+  const rows = items.map((item) => {
+    const { reply, error } = batch.outcome(item) ?? { error: { message: "Not scored yet. This table is partial." } };
+    const comments = batch.commentsOf(item);
     const said = comments.length ? { comments: comments.join("\n") } : {};
-    return new Map(flat({ image: file.name, ...reply, ...said, ...(error ? { error } : {}) }));
+    return new Map(flat({ image: item.name, ...reply, ...said, ...(error ? { error: error.message } : {}) }));
   });
   const found = new Set(rows.flatMap((row) => [...row.keys()]));
   const names = [...[...found].filter((name) => name !== "error"), "error"];

@@ -2,8 +2,10 @@ import os
 
 import pytest
 import requests
+from playwright.sync_api import sync_playwright
 
 from pipelines.jobs.serve import free_port
+from tests.serving.browsing import CHROMIUM, opened
 from tests.support.commands import start_kallos
 from tests.support.models import SCORERS
 
@@ -31,7 +33,7 @@ def server(zoo, telltale, tmp_path_factory):
     bundles = [zoo.bundle(recipe) for recipe in (*SCORERS, "captioner-tiny")] + [telltale]
     home, port = tmp_path_factory.mktemp("server"), free_port()
     environment = os.environ | {"KALLOS_API_KEY": Server.key, "KALLOS_HOME": str(home)}
-    settings = ("--set", "max_replicas=1", "--set", "max_requests=32")
+    settings = ("--set", "max_replicas=1", "--set", "max_requests=32", "--set", "ingresses=1")
     with start_kallos(
         "serve", *bundles, "--port", port, *settings, environment=environment
     ) as command:
@@ -39,3 +41,17 @@ def server(zoo, telltale, tmp_path_factory):
         with Server(f"http://127.0.0.1:{port}", command) as session:
             yield session
         assert command.interrupt().code == 0
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        # No name resolves, so neither the page nor Chromium itself can reach anything else.
+        arguments = ["--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1"]
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=arguments)
+
+
+@pytest.fixture
+def page(browser, server):
+    with opened(browser, server.address) as page:
+        yield page
