@@ -20,9 +20,9 @@ test-fast: install
 	$(BIN)/pytest -m "not slow"
 
 # PHOTOS is a ratings table, and COMMENTS one with comments. Without them, the data is synthetic.
-# RATED is any tables of images and scores, for the case `choosing`.
+# RATED is any tables of images and scores. FEATURES is a folder that keeps their features.
 bench: install
-	$(BIN)/python -m benchmarks $(if $(PHOTOS),--photos "$(PHOTOS)") $(if $(COMMENTS),--comments "$(COMMENTS)") $(RATED:%=--rated "%") $(CASES)
+	$(BIN)/python -m benchmarks $(if $(PHOTOS),--photos "$(PHOTOS)") $(if $(COMMENTS),--comments "$(COMMENTS)") $(RATED:%=--rated "%") $(FEATURES:%=--features "%") $(CASES)
 
 check: install
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ import platform
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from cluster import environment
@@ -24,10 +25,12 @@ def _run_cases(scratch: Path) -> None:
 
     from benchmarks import (
         batch_scoring,
+        behaviour,
         bursts,
         containers,
         learning,
         over_http,
+        quality,
         rating,
         retraining,
         scaling,
@@ -55,7 +58,7 @@ def _run_cases(scratch: Path) -> None:
         "http": over_http.through_http,
     }
     speed |= end_to_end
-    cases = speed | {
+    cases: dict[str, Callable[[Materials], Iterator[Figure]]] = speed | {
         "rows": scaling.ten_times_the_rows,
         "requests": scaling.many_requests,
         "crowded": over_http.crowded,
@@ -68,20 +71,32 @@ def _run_cases(scratch: Path) -> None:
         "choosing": rating.choosing,
         "choosing-pairs": rating.choosing_pairs,
         "next-image": rating.next_image,
+        "quality": partial(quality.closed_form, recipes=("quick", "thorough")),
+        "quality-quick": partial(quality.closed_form, recipes=("quick",)),
+        "finetuned": quality.finetuned,
+        "few-ratings": quality.few_ratings,
+        "flaws": behaviour.flaws,
+        "unfamiliar": behaviour.unfamiliar,
+        "heat-maps": behaviour.heat_maps,
     }
     parser = argparse.ArgumentParser("python -m benchmarks")
     parser.add_argument("--photos", type=Path, help="a ratings table of 250 or more photos")
     parser.add_argument("--comments", type=Path, help="a table with comments")
     parser.add_argument("--rated", type=Path, action="append", help="a CSV of images and scores")
+    parser.add_argument("--features", type=Path, help="a folder that keeps features between runs")
     choices = f"{', '.join(cases)}; or end-to-end, for {', '.join(end_to_end)}"
     parser.add_argument("cases", nargs="*", help=f"{choices}. By default those of speed")
     given = parser.parse_args()
     names = list(end_to_end) if given.cases == ["end-to-end"] else given.cases or list(speed)
     if unknown := set(names) - set(cases):
         parser.error(f"there is no case {unknown.pop()}")
-    if not end_to_end.keys() >= set(names):
+    if not {*end_to_end, "quality", "quality-quick", "finetuned"} >= set(names):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
+    if given.features:
+        given.features.mkdir(parents=True, exist_ok=True)
+        (scratch / "storage").mkdir()
+        (scratch / "storage" / "features").symlink_to(given.features.absolute())
     materials, figures = Materials(scratch, given.photos, given.comments, given.rated), []
     for name in names:
         for figure in cases[name](materials):
@@ -93,7 +108,7 @@ def _run_cases(scratch: Path) -> None:
     print(f"Photos: {given.photos or 'synthetic'}. Comments: {given.comments or 'synthetic'}.\n")
     print("| Case | Baseline | Kallos | Ratio | Target |\n|---|---|---|---|---|")
     for f in figures:
-        print(f"| {f.case} | {f.baseline} | {f.kallos} | {f.ratio:.2f} | {f.verdict} |")
+        print(f"| {f.case} | {f.baseline} | {f.kallos} | {f.ratio:.3g} | {f.verdict} |")
     sys.exit(any("MISSED" in figure.verdict for figure in figures))
 
 

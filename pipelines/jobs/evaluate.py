@@ -70,10 +70,14 @@ class Evaluated(BaseModel):
 
 @dataclass(frozen=True)
 class Evaluation:
-    task: Task
+    predictor: Predictor
     selection: Selection
     evaluated: Rows
     summary: Evaluated
+
+    @property
+    def task(self) -> Task:
+        return self.predictor.task
 
 
 def evaluate(model: str, data: Data, split: str = "test", missing_rate: float = 0) -> Evaluation:
@@ -123,7 +127,7 @@ def evaluate(model: str, data: Data, split: str = "test", missing_rate: float = 
         rater_agreement=dataset.manifest.rater_agreement,
         data_fingerprint=dataset.manifest.fingerprint,
     )
-    return Evaluation(task, selection, rows, summary)
+    return Evaluation(predictor, selection, rows, summary)
 
 
 def assess_bundle(predictor: Predictor, selection: Selection, executor: Executor) -> Assessment:

@@ -13,12 +13,15 @@ from cluster.storage import Location
 from kallos.data.rows import Rows
 from kallos.tasks.scorer import ScoringTask
 from pipelines.jobs.evaluate import Evaluation
+from pipelines.jobs.spoiled_copies import spoiled_wins
 from pipelines.output import overwriting, tables, wording
 from pipelines.output.embedding import embedded, thumbnail
 from pipelines.output.predictions import predictions_csv
 
 _EXAMPLES = 8
 _THUMBNAIL = 220
+# Each is scored six times more.
+_SPOILED = 40
 _SIGNATURE = re.compile(rb"<!doctype html>.*: evaluation</title>", re.DOTALL)
 
 
@@ -35,7 +38,7 @@ def render_report(evaluation: Evaluation) -> bytes:
     from kallos.visuals import plots  # Matplotlib is slow to import.
 
     task, evaluated = evaluation.task, evaluation.evaluated
-    charts, galleries, predictions = {}, {}, None
+    charts, galleries, predictions, flaws = {}, {}, None, None
     if isinstance(task, ScoringTask):
         charts = plots.of_scores(evaluated, task.target.attributes)
         if cross_validated := evaluation.summary.cross_validated:
@@ -43,6 +46,10 @@ def render_report(evaluation: Evaluation) -> bytes:
             charts["learning_curve"] = plots.of_learning_curve(curve, metric)
         predictions = base64.b64encode(predictions_csv(evaluation)).decode()
         galleries = _galleries(evaluated, evaluation.selection)
+        if task.preprocessing.image_sizes:
+            rows = evaluation.selection
+            first = rows.where(np.isin(np.arange(len(rows)), evaluated["position"][:_SPOILED]))
+            flaws = tables.of_spoiled_copies(spoiled_wins(evaluation.predictor, first))
     template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True).render(
         summary=evaluation.summary,
@@ -53,6 +60,7 @@ def render_report(evaluation: Evaluation) -> bytes:
         rater_tables=tables.of_raters(evaluation.summary),
         charts={name.replace("_", " "): embedded(chart, "png") for name, chart in charts.items()},
         galleries=galleries,
+        flaws=flaws,
     )
     return page.encode()
 

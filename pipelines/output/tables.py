@@ -11,6 +11,7 @@ from kallos.evaluation.metrics import METRICS, Metrics
 
 if TYPE_CHECKING:
     from pipelines.jobs.evaluate import Evaluated
+    from pipelines.jobs.spoiled_copies import SpoiledWins
     from pipelines.jobs.sweep import TrialSummary
 
 _ATTRIBUTE_METRICS = ("srcc", "plcc", "mae", "mse", "mse_unit")
@@ -60,6 +61,15 @@ def of_raters(summary: Evaluated, most: int | None = None) -> list[TextTable]:
             for r in ranked[:most]
         ]
     return [TextTable(title, header, rows)]
+
+
+def of_spoiled_copies(wins: SpoiledWins) -> TextTable:
+    title = f"How often a spoiled copy outscores its original, of {wins.images} images"
+    rows = [
+        [flaw.capitalize(), *(f"{share:.0%}" for share in own.values())]
+        for flaw, own in wins.shares.items()
+    ]
+    return TextTable(title, ["Flaw", *next(iter(wins.shares.values()))], rows)
 
 
 def of_trials(trials: list[TrialSummary], metric: str) -> TextTable:

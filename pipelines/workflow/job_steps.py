@@ -24,6 +24,7 @@ from pipelines.jobs import evaluate, expand, score, serve, sweep, train
 from pipelines.output import wording
 from pipelines.output.report import check_report_file, write_report
 from pipelines.output.score_table import ScoreTable
+from pipelines.workflow.condition import Condition
 from pipelines.workflow.step import Context, Result, Step, check_output
 from serving.options import ServeOptions
 from training.parts import Parts, pin_parts, revisions
@@ -117,8 +118,15 @@ class ExpandStep(Step, expand.ExpandOptions):
         return context.once(identity, work, _is_still_there)
 
 
-class _LearningStep(Step):
+class _StepOnData(Step):
     data: str
+    only_if: Condition | None = None
+
+    def why_left_out(self) -> str | None:
+        return self.only_if.why_not(_open_data(self.data)) if self.only_if else None
+
+
+class _LearningStep(_StepOnData):
     name: str
     workers: int | None = Field(None, ge=1)
     set: dict[str, Any] = Field(default_factory=dict)
@@ -166,7 +174,7 @@ class TrainStep(_LearningStep):
         self._recipe(context)
 
     def needs_ray(self, context: Context) -> bool:
-        return self._recipe(context).has_loop
+        return self._recipe(context).has_loop and not self.only_if
 
     def run(self, context: Context) -> Result:
         chosen, dataset = self._recipe(context), _open_data(self.data)
@@ -223,9 +231,8 @@ class SweepStep(_LearningStep):
         return search_space.load_sweep(file, self.values(context, {}), self.trials)
 
 
-class EvaluateStep(Step):
+class EvaluateStep(_StepOnData):
     model: str
-    data: str
     split: Literal["train", "val", "test", "all"] = "test"
     missing_rate: float = Field(0, ge=0, le=1)
     # An HTML file. By default, one in storage.
@@ -247,7 +254,7 @@ class EvaluateStep(Step):
             text = " ".join([*said, f"The report is in {report}"])
             return Result.of(found.summary, report.uri, text=text)
 
-        asked = self.model_dump(exclude={"model", "data"})
+        asked = self.model_dump(exclude={"model", "data", "only_if"})
         identity = ["evaluate", bundle.digest(folder), dataset.manifest.fingerprint, asked]
         return context.once(identity, work, lambda done: Location.of(done.value).is_file())
 

@@ -49,9 +49,11 @@ def running(pipeline: Pipeline, run: str) -> Iterator[tuple[dict[str, Result], b
         context = Context(pipeline, run, {})
         for number, name in enumerate(pipeline.steps, 1):
             say(f"Step {number}/{len(steps)}: {name}")
-            values = {earlier: result.value for earlier, result in context.results.items()}
+            values = {
+                earlier: done.value for earlier, done in context.results.items() if done.value
+            }
             with _blaming(name):
-                context.results[name] = _step(pipeline, name, values).run(context)
+                context.results[name] = _run(_step(pipeline, name, values), name, context)
         serves = any(isinstance(step, ServeStep) for step in steps)
         yield context.results, serves and environment.ray_address() is None
 
@@ -65,6 +67,14 @@ def check(pipeline: Pipeline) -> tuple[list[Step], bool]:
             steps[-1].check(context)
         context.results[name] = Result(value="", params={} if job == "sweep" else None)
     return steps, any(step.needs_ray(context) for step in steps)
+
+
+def _run(step: Step, name: str, context: Context) -> Result:
+    """A step that is left out has no value, and so no later step may refer to it."""
+    if reason := step.why_left_out():
+        say(f"Left out, because {reason}")
+        return Result(value="", text=f"{name}: left out, because {reason}", skipped=True)
+    return step.run(context)
 
 
 def _step(pipeline: Pipeline, name: str, earlier: Mapping[str, Any]) -> Step:

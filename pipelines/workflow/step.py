@@ -69,6 +69,10 @@ class Step(Settings):
         """Whether it does at any size. Then one Ray is started for the whole pipeline."""
         return False
 
+    def why_left_out(self) -> str | None:
+        """Asked once the earlier steps have run."""
+        return None
+
     @abstractmethod
     def run(self, context: Context) -> Result: ...
 
