@@ -93,8 +93,6 @@ class ProcessPool:
 def _start(parent: int) -> None:
     # A terminal sends Ctrl-C to every process, and the command ends these itself.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # The model comes first, because all of its threads wait when one loses its core.
-    os.nice(10)
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     # Every reader needs these, and they load here while the model does.
     import cluster.data.containers

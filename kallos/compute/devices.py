@@ -6,12 +6,16 @@ import os
 import platform
 import re
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from kallos.settings import TrainSettings
+
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
 
 
 def default_device() -> str:
@@ -57,13 +61,22 @@ def use_threads(threads: int) -> None:
 
 @contextlib.contextmanager
 def a_quarter_of_the_threads() -> Iterator[None]:
-    """Torch's threads spin while they wait for each other, which is long if the cores are busy."""
+    """For torch and NumPy, whose idle threads spin, and so take the cores from other work."""
     every = torch.get_num_threads()
-    torch.set_num_threads(max(1, every // 4))
+    torch.set_num_threads(few := max(1, every // 4))
     try:
-        yield
+        with _thread_pools().limit(limits=few, user_api="blas"):
+            yield
     finally:
         torch.set_num_threads(every)
+
+
+@functools.cache
+def _thread_pools() -> "ThreadpoolController":
+    # Imported here, so that what only trains or serves does not need it.
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def place(model: nn.Module, device: torch.device | str) -> nn.Module:

@@ -65,7 +65,7 @@ def score(
         page = None if report is None else o.output_file(report, "--report", ".html")
         criterion = Criterion(attribute, lowest)
         picking = PickOptions(top or _TOP, criterion, keep_bursts, folder, page, table)
-        lines = pick(model, paths or (), comments or (), picking, rater, options).lines()
+        picked = pick(model, paths or (), comments or (), picking, rater, options)
         for what, where in (
             ("scores are", table),
             ("copies are", folder),
@@ -73,7 +73,7 @@ def score(
         ):
             if where:
                 say(f"The {what} in {where}")
-        print_lines(lines, as_json)
+        print_lines(picked.lines(), as_json, among=len(picked.ranked) + len(picked.failed))
     elif table:
         lines = job.score_to_file(model, paths or (), comments or (), table, rater, options)
         say(f"The scores are in {table}")

@@ -33,8 +33,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], title: str
     results.print(table, soft_wrap=False)
 
 
-def print_lines(lines: Iterable[dict[str, Any]], as_json: bool, quiet: bool = False) -> None:
-    """One line an input. Exits with SOME_FAILED if any is an error."""
+def print_lines(
+    lines: Iterable[dict[str, Any]], as_json: bool, quiet: bool = False, among: int = 0
+) -> None:
+    """One line an input. Exits with SOME_FAILED if any is an error.
+
+    `among` is the number of inputs, where only some have a line.
+    """
     total = failed = 0
     for line in lines:
         total, failed = total + 1, failed + ("error" in line)
@@ -43,7 +48,7 @@ def print_lines(lines: Iterable[dict[str, Any]], as_json: bool, quiet: bool = Fa
         elif not quiet:
             results.print(_describe_line(line))
     if failed:
-        say(f"{failed} of {total} images failed.")
+        say(f"{failed} of {among or total} images failed.")
         raise typer.Exit(SOME_FAILED)
 
 

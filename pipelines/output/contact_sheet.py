@@ -1,5 +1,6 @@
 """The picks as one HTML file that needs nothing else."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from pipelines.output.picks import Pick, Picked, Scored
 
 # Each thumbnail adds about 30 kB. Picks and frames past these are listed by name.
 _MOST_PICKS_SHOWN, _MOST_FRAMES_SHOWN = 500, 12
-_PICK_SIDE, _FRAME_SIDE = 560, 200
+_PICK_SIDE, _FRAME_SIDE = 560, 280
 _MOST_FAILURES_LISTED = 200
 _BARS = 48
 _SIGNATURE = re.compile(rb"<!doctype html>.*: contact sheet</title>", re.DOTALL)
@@ -30,13 +31,14 @@ def check_file(file: Location) -> None:
 def write(picked: Picked, file: Location) -> None:
     check_file(file)
     template = Path(__file__).with_name("contact_sheet.html").read_text(encoding="utf-8")
+    # The folder that all the names share is given once.
+    shared = os.path.commonprefix([each.item.name for each in picked.ranked])
+    folder = shared[: shared.rfind("/") + 1]
 
     def frame(scored: Scored, side: int | None) -> dict[str, Any]:
-        line, name = scored.line, scored.item.name
+        line = scored.line
         return {
-            "name": name,
-            "short_name": name.rpartition("/")[2],
-            "folder": "".join(name.rpartition("/")[:2]),
+            "name": scored.item.name.removeprefix(folder),
             "value": picked.criterion.value(line),
             "percentile": picked.criterion.percentile(line),
             "unfamiliar": line.get("unfamiliar"),
@@ -52,6 +54,7 @@ def write(picked: Picked, file: Location) -> None:
 
     page = jinja2.Template(template, autoescape=True).render(
         picked=picked,
+        folder=folder,
         model="/".join(filter(None, (picked.model["model"], picked.model.get("version")))),
         cards=list(in_threads(card, picked.picks[:_MOST_PICKS_SHOWN])),
         further=[frame(pick.best, None) for pick in picked.picks[_MOST_PICKS_SHOWN:]],
