@@ -37,7 +37,9 @@ class Precomputed(ABC):
         return self(rows[self.input_name])
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        self.network.eval()
+        # `eval` visits every layer, which takes as long as a small encoder does.
+        if self.network.training:
+            self.network.eval()
         with torch.no_grad():
             return self.compute(upload(pixels, next(self.network.parameters()).device))
 

@@ -32,7 +32,7 @@ def write(picked: Picked, file: Location) -> None:
     check_file(file)
     template = Path(__file__).with_name("contact_sheet.html").read_text(encoding="utf-8")
     # The folder that all the names share is given once.
-    shared = os.path.commonprefix([each.item.name for each in picked.ranked])
+    shared = os.path.commonprefix([each.item.name for each in picked.ranked])  # noqa: RUF071
     folder = shared[: shared.rfind("/") + 1]
 
     def frame(scored: Scored, side: int | None) -> dict[str, Any]:
