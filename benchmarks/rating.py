@@ -135,7 +135,7 @@ def choosing(materials: Materials) -> Iterator[Figure]:
 
 def choosing_pairs(materials: Materials) -> Iterator[Figure]:
     """Likewise for choices, against the same number of random pairs."""
-    task = _quick(prior=False)
+    task = _quick(prior=True)
     for name, crowd in _crowds(materials, task):
         runs = [
             [

@@ -37,6 +37,7 @@ pytest_plugins = [
     "tests.support.commands",
     "tests.support.services",
     "tests.support.guides",
+    "tests.support.browser",
 ]
 
 

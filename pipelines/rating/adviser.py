@@ -139,7 +139,7 @@ class Adviser:
         asked = [*images_of(judgements), *filter(self.features.has, itertools.chain(*pending))]
         files = list(dict.fromkeys([*asked, *available[:_POOL]]))
         kernel = Kernel(self.features.inputs(files), self.blocks)
-        variances = kernel.expected_variances(with_prompts=not self.pairs)
+        variances = kernel.expected_variances()
         if judgements:
             variances = self.head(judgements).variances
         covariance = kernel.covariance(variances, kernel.x, kernel.x)

@@ -15,7 +15,7 @@ from kallos.evaluation.metrics import srcc
 from kallos.evaluation.rater_bias import rater_offsets
 from kallos.models.quick import choices, ridge
 from kallos.models.quick.design import Design
-from kallos.models.quick.kernel import MOST_ROWS, Blocks, Kernel, Variances, on_one_thread
+from kallos.models.quick.kernel import Blocks, Kernel, Variances
 from pipelines.rating.figures import sum_up
 from pipelines.rating.messages import Figures, Judgement
 
@@ -92,22 +92,19 @@ class ChoicesHead(Head):
 
     @cached_property
     def variances(self) -> Variances:
-        return self.kernel.expected_variances(with_prompts=False)
+        return self.kernel.expected_variances()
 
     @cached_property
-    def _solved(self) -> tuple[np.ndarray, choices.Solution]:
-        axes, components = self.design.components(MOST_ROWS)
-        with on_one_thread():
-            return axes, choices.solve(components, self.pairs, self.design.fold, _FOLDS)
+    def _solved(self) -> choices.Solution:
+        return choices.solve(self.design, self.pairs)
 
     @property
     def slopes(self) -> np.ndarray:
-        axes, solution = self._solved
-        return axes @ solution.weights
+        return self._solved.slopes
 
     def figures(self) -> Figures:
         def held_out() -> np.ndarray:
-            return np.array([are_right(scores, self.pairs) for scores in self._solved[1].held_out])
+            return np.array([are_right(scores, self.pairs) for scores in self._solved.held_out])
 
         # Only a pair within one fold is a pair of images that the fit which scored them never saw.
         fold = self.design.fold

@@ -27,7 +27,7 @@ class Learner:
         self.assignment, pairs = assignment, assignment.scale is None
         self.recipe = load_recipe(assignment.recipe, assignment.values)
         self.parts = pin_parts([self.recipe])
-        task = untrained(self.recipe, self.parts, pairs)
+        task = untrained(self.recipe, self.parts)
         self.features = FolderFeatures(task, assignment.folder, assignment.files)
         self.adviser = Adviser(
             assignment.files, self.features, task.blocks, assignment.rater, pairs
@@ -68,15 +68,13 @@ class Learner:
         return Registered.model_validate(trained, from_attributes=True)
 
 
-def untrained(recipe: Recipe, parts: Parts, pairs: bool = False) -> Quick:
+def untrained(recipe: Recipe, parts: Parts) -> Quick:
     """The recipe's task, for its encoders and what it expects of their features."""
     if recipe.task != "quick":
         raise Refusal(f"--recipe takes quick, or a recipe that extends it, and not {recipe.name}.")
-    # Choices are learned without the prompts.
-    settings = recipe.with_values({"model.prior": False} if pairs else {}).model
     torch.manual_seed(recipe.train.seed)
     context = BuildContext(is_new=True, training_set=_NoRatings(), parts=fetch(parts, recipe))
-    return Quick(settings, context)  # type: ignore[arg-type]
+    return Quick(recipe.model, context)  # type: ignore[arg-type]
 
 
 class _NoRatings:

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from kallos.models.quick import flaws, ridge
+from kallos.data.judgements import Pairs
+from kallos.models.quick import choices, flaws, ridge
 from kallos.models.quick.design import Design
 from kallos.models.quick.kernel import Blocks, Kernel
 
@@ -101,3 +102,13 @@ def test_a_flaw_is_taught_along_the_directions_that_the_ratings_leave_free():
     assert (differences @ solution.weights[1:] < 0).all()
     assert (differences @ solution.weights_without_fold[:, :, 1:] < 0).all()
     assert error(solution.weights, x, y) < before + 0.005
+
+
+@pytest.mark.parametrize(("count", "sign"), [(5, 1), (400, -1)])
+def test_the_prompts_help_few_choices_and_more_overrule_them(count, sign):
+    rng = np.random.default_rng(0)
+    x, (a, b) = rng.normal(size=(560, 100)), rng.integers(60, size=(2, count))
+    pairs = Pairs(a, b, (sign * x[a, 0] > sign * x[b, 0]).astype(float), np.zeros(count, int))
+    design = design_of(x[:60], prompts=np.eye(100, dtype=np.float32)[0])
+    slopes = choices.solve(design, pairs).slopes
+    assert np.corrcoef(x[60:] @ slopes, sign * x[60:, 0])[0, 1] > 0.7

@@ -1,7 +1,4 @@
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 from cluster.storage import Location
 from pipelines.jobs import rate
@@ -31,13 +28,3 @@ def open_table(tmp_path):
         return rate.open_table(folder, Location.of(out), rater, pairs, scale)
 
     return open_it
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not shutil.which("chromium"):
-        pytest.skip("needs Chromium on the PATH")
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        arguments = ["--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1"]
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=arguments)

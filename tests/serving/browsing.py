@@ -2,21 +2,14 @@
 
 import contextlib
 import os
-import shutil
 
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.browser import needs_chromium
 from tests.support.local import read_csv
 
-CHROMIUM = (
-    shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-)
-NEEDS_A_BROWSER = [
-    pytest.mark.ray,
-    pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH"),
-]
-expect.set_options(timeout=60_000)
+NEEDS_A_BROWSER = [pytest.mark.ray, needs_chromium]
 
 
 @contextlib.contextmanager

@@ -2,10 +2,9 @@ import os
 
 import pytest
 import requests
-from playwright.sync_api import sync_playwright
 
 from pipelines.jobs.serve import free_port
-from tests.serving.browsing import CHROMIUM, opened
+from tests.serving.browsing import opened
 from tests.support.commands import start_kallos
 from tests.support.models import SCORERS
 
@@ -41,14 +40,6 @@ def server(zoo, telltale, tmp_path_factory):
         with Server(f"http://127.0.0.1:{port}", command) as session:
             yield session
         assert command.interrupt().code == 0
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        # No name resolves, so neither the page nor Chromium itself can reach anything else.
-        arguments = ["--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1"]
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=arguments)
 
 
 @pytest.fixture

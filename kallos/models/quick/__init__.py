@@ -104,23 +104,24 @@ class Quick(LinearScorer):
     def _prior(self, context: BuildContext) -> list[float] | None:
         """Past the rows that are solved exactly, it would add nothing but the text tower's time."""
         settings, is_few = self.settings, count(context.train.ratings()) <= MOST_ROWS
-        if is_few and settings.pretrained and self.target.kind != "choices":
+        if is_few and settings.pretrained:
             return prompt_direction(context.part(settings.encoder), settings.prompts)
         return None
 
     def _fit_choices(self, labels: Rows, design: Design) -> CrossValidation:
         fold, centre = design.fold, design.kernel.centre
-        axes, components = design.components(MOST_ROWS)
         pairs = unpack_pairs(labels["choices"], labels["key"])
-        solution = choices.solve(components, pairs, fold, self.settings.folds)
-        weights = axes @ solution.weights
-        self.set_head(np.append(-centre @ weights, weights)[:, None])
+        solution = choices.solve(design, pairs)
+        self.set_head(np.append(-centre @ solution.slopes, solution.slopes)[:, None])
         # Percentiles are among the scores that this head gives.
-        self.set_ratings(RatingSummary.of_choices(components @ solution.weights))
+        self.set_ratings(RatingSummary.of_choices(solution.scores))
         if self.raters:
-            crowd = solution.held_out[-1][:, None]
-            self.taste.set_space(centre, axes[:, -COMPONENTS:], crowd)
-            self.taste.fit_choices(components[:, -COMPONENTS:], crowd, pairs)
+            (axes, components), crowd = (
+                design.components(COMPONENTS),
+                solution.held_out[-1][:, None],
+            )
+            self.taste.set_space(centre, axes, crowd)
+            self.taste.fit_choices(components, crowd, pairs)
         # Only a pair within one fold is a pair of images that the fit which scored them never saw.
         unseen = pack_pairs(pairs.where(fold[pairs.a] == fold[pairs.b]), labels["key"])
         known = labels | {"choices": unseen}
