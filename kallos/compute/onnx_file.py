@@ -20,7 +20,8 @@ from kallos.errors import Refusal, or_raise
 from kallos.predictor import Predictor
 from kallos.synthetic.paintings import draw_painting
 from kallos.synthetic.photos import draw_photo
-from kallos.tasks.scorer import NO_TEXT, ScoringTask
+from kallos.tasks.replies import NO_TEXT
+from kallos.tasks.scorer import ScoringTask
 
 # How each of these files starts: its IR version, and then its producer's name.
 SIGNATURE = re.compile(rb"\x08.\x12\x06kallos", re.DOTALL)
@@ -119,12 +120,12 @@ def _metadata(predictor: Predictor, size: int) -> dict[str, str]:
 
 def _calibrations(scorer: ScoringTask) -> Iterator[dict[str, Any]]:
     """For each attribute and then their mean: percentiles to interpolate, and the 90% margin."""
-    margins = None if scorer.target.kind == "choices" else scorer.margins.get(NO_TEXT)
+    margins = None if scorer.target.is_only_an_order else scorer.margins.get(NO_TEXT)
     for column, quantiles in enumerate(scorer.ratings.quantiles):
-        scores = np.unique(quantiles).tolist()
+        scores = np.unique(quantiles)
         yield {
-            "scores": scores,
-            "percentiles": [round(scorer.ratings.percentile(column, s, True), 2) for s in scores],
+            "scores": scores.tolist(),
+            "percentiles": scorer.ratings.percentile(column, scores, True).round(2).tolist(),
             "margin": margins[column] if margins else None,
         }
 

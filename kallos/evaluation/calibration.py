@@ -78,23 +78,22 @@ class RatingSummary(BaseModel):
     def seen_range(self) -> tuple[float, float]:
         return min(q[0] for q in self.quantiles), max(q[-1] for q in self.quantiles)
 
-    def percentile(self, column: int, score: float, interpolate: bool) -> float:
-        """The share of training ratings below the score, with ties counted as half.
+    def percentile(self, column: int, scores: np.ndarray, interpolate: bool) -> np.ndarray:
+        """The share of training ratings below each score, with ties counted as half.
 
         Interpolated, it rises between two ratings, so that whole stars put no scores level.
         """
-        ratings, counts, shares = self._distinct[column]
-        if not interpolate:
-            return float(
-                50 * (counts @ (ratings < score) + counts @ (ratings <= score)) / counts.sum()
-            )
-        return float(np.interp(score, ratings, shares, left=0, right=100))
+        if interpolate:
+            return np.interp(scores, *self._shares[column], left=0, right=100)
+        quantiles = self.quantiles[column]
+        below = np.searchsorted(quantiles, scores) + np.searchsorted(quantiles, scores, "right")
+        return 50 * below / len(quantiles)
 
     @cached_property
-    def _distinct(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """For each column: its distinct ratings, how often each occurs, and its percentile."""
+    def _shares(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each column: its distinct ratings, and each one's percentile."""
         found = (np.unique(column, return_counts=True) for column in self.quantiles)
-        return [(ratings, n, 100 * (n.cumsum() - n / 2) / n.sum()) for ratings, n in found]
+        return [(ratings, 100 * (n.cumsum() - n / 2) / n.sum()) for ratings, n in found]
 
 
 def eased_into(scale: tuple[float, float], scores: Values) -> Values:

@@ -21,7 +21,8 @@ from kallos.models.captioner import Captioner, Captions
 from kallos.settings import ImageModelSettings, PartName, TrainSettings
 from kallos.tasks.context import BuildContext
 from kallos.tasks.precomputed import Precomputed
-from kallos.tasks.scorer import GENERATED, GIVEN, NO_TEXT, ScoringTask
+from kallos.tasks.replies import GENERATED, GIVEN, NO_TEXT
+from kallos.tasks.scorer import ScoringTask
 
 _HIDDEN = "hidden_"
 

@@ -17,7 +17,6 @@ from kallos.evaluation.calibration import (
     Values,
     conformal_margins,
     eased_into,
-    with_overall,
 )
 from kallos.evaluation.choices import pair_accuracy
 from kallos.evaluation.metrics import (
@@ -33,11 +32,8 @@ from kallos.evaluation.metrics import (
 from kallos.tasks.context import BuildContext, TrainingSet
 from kallos.tasks.losses import emd_loss, masked_mse
 from kallos.tasks.predictions import Scores
+from kallos.tasks.replies import NO_TEXT, Replies
 from kallos.tasks.task import Task
-
-# The text that a score was made from: the caller's comments, the captioner's, or none.
-GIVEN, GENERATED, NO_TEXT = "given", "generated", "none"
-_DIGITS = 4
 
 
 class RatingScale(nn.Module):
@@ -253,49 +249,4 @@ class ScoringTask(Task):
 
     def replies(self, predicted: Rows) -> list[Scores]:
         """What a caller is told of each row of `predict`."""
-        return [self._reply(predicted, index) for index in range(count(predicted))]
-
-    def _reply(self, predicted: Rows, index: int) -> Scores:
-        scores = with_overall(predicted["predicted_scores"][index : index + 1])[0].tolist()
-        text = predicted["text"][index] if "text" in predicted else NO_TEXT
-        rater = str(predicted["rater"][index]) if "rater" in predicted else ""
-        # The intervals are for the crowd's mean rating, which neither of these predicts.
-        margins_of = {} if rater or self.target.is_only_an_order else self.margins
-        margins = margins_of.get(text, [None] * len(scores))
-        intervals = [self._interval(*pair) for pair in zip(scores, margins, strict=True)]
-        # A harsh person's favourite is still at the top for them.
-        levels = scores - with_overall(predicted["leniency"])[index] if rater else scores
-        percentiles = [
-            round(self.ratings.percentile(column, level, self._avoids_ties), 1)
-            for column, level in enumerate(levels)
-        ]
-        reply: Scores = {
-            "score": round(scores[-1], _DIGITS),
-            "scale": list(self.scale),
-            "percentile": percentiles[-1],
-        }
-        if overall := intervals[-1]:
-            reply["interval"] = overall
-        if self.target.kind == "votes":
-            reply["distribution"] = predicted["predicted_distribution"][index].round(6).tolist()
-        if self.target.kind == "attributes":
-            names = list(enumerate(self.target.names))
-            reply["attributes"] = {name: round(scores[i], _DIGITS) for i, name in names}
-            reply["attribute_percentiles"] = {name: percentiles[i] for i, name in names}
-            if known := {name: ends for i, name in names if (ends := intervals[i])}:
-                reply["attribute_intervals"] = known
-        if "text" in predicted:
-            reply["text"] = predicted["text"].tolist()[index]
-        if "generated_comment" in predicted and predicted["generated_comment"][index]:
-            reply["generated_comment"] = str(predicted["generated_comment"][index])
-        if "unfamiliar" in predicted and predicted["unfamiliar"][index]:
-            reply["unfamiliar"] = True
-        if rater:
-            reply["rater"] = rater
-        return reply
-
-    def _interval(self, score: float, margin: float | None) -> list[float] | None:
-        if margin is None:
-            return None
-        ends = np.array([score - margin, score + margin])
-        return ends.clip(*self.target.scale or (None, None)).round(_DIGITS).tolist()
+        return Replies(self.target, self.ratings, self.margins, self._avoids_ties).of(predicted)

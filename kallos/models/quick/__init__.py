@@ -20,7 +20,7 @@ from kallos.models.quick.linear import LinearScorer, LinearSettings
 from kallos.models.quick.taste import COMPONENTS, Taste
 from kallos.models.quick.votes import VoteCoding, typical_histograms
 from kallos.tasks.context import BuildContext
-from kallos.tasks.scorer import NO_TEXT
+from kallos.tasks.replies import NO_TEXT
 from kallos.tasks.task import Batches, CrossValidation, SpoiledCopies
 
 

@@ -11,7 +11,8 @@ from kallos.encoders.text import text_encoder, text_parts
 from kallos.evaluation.calibration import conformal_margins
 from kallos.settings import ModelSettings, PartName
 from kallos.tasks.context import BuildContext
-from kallos.tasks.scorer import GIVEN, NO_TEXT, ScoringTask, rating_head
+from kallos.tasks.replies import GIVEN, NO_TEXT
+from kallos.tasks.scorer import ScoringTask, rating_head
 
 
 class TextSettings(ModelSettings):
