@@ -33,7 +33,7 @@ def features_hold(task: Task, rows: Selection, executor: Executor) -> bool:
         exact, rounded = _in_both(task, partial(_features, number), sample, executor)
         spread = np.linalg.norm(exact - exact.mean(axis=0))
         if not np.linalg.norm(rounded - exact) <= _MOST_FEATURE_ERROR * spread:
-            say(f"Computing in fp32, because fp16 would change the {column.name} too much")
+            say(f"Computing in fp32, because fp16 was not shown to keep the {column.name}")
             return False
     return True
 
@@ -49,7 +49,7 @@ def score_error(task: Task, rows: Selection, executor: Executor) -> float | None
         effect = f"moves its scores by {error:.1%} of the ratings' spread"
         say(
             "This version will score more slowly on a GPU, in fp32, because fp16 "
-            + (effect if math.isfinite(error) else "overflows or fails in it")
+            + (effect if math.isfinite(error) else "overflows in it, fails, or could not be tried")
         )
     return error if math.isfinite(error) else None
 
@@ -83,6 +83,9 @@ def _in_both(
     """The values in fp32 on this CPU, and in fp16 wherever the GPU is. NaN if either failed."""
 
     def values(model: Inference, rows: list[Row]) -> np.ndarray:
+        # A cluster's GPU may turn out unusable, and a check that ran in fp32 would prove nothing.
+        if model.allows_fp16 and model.task.device.type not in precision.FP16_DEVICES:
+            return np.full((len(rows), 1), np.nan)
         found = model.run(lambda batch: list(compute(model.task, batch)), rows)
         failed = model.has_overflowed or any(isinstance(value, Exception) for value in found)
         return np.full((len(rows), 1), np.nan) if failed else np.array(found).reshape(len(rows), -1)
