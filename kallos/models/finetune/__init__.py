@@ -76,7 +76,7 @@ class Finetune(Quick):
     def forward(self, rows: Rows) -> Tensor:
         features = self._tuned_features(rows)
         # The head's terms nearly cancel, so it needs all of fp32.
-        with torch.autocast(self.device.type, enabled=False):
+        with torch.autocast("cuda" if features.is_cuda else "cpu", enabled=False):
             outputs = self.head_on([features])
         spreads = self.rating_scale.spread
         spreads = functional.pad(spreads, (0, outputs.shape[1] - len(spreads)), value=_SHAPE_SPREAD)
