@@ -126,7 +126,7 @@ def pretrain(study: Study, values: dict[str, Any]) -> Path:
 
 
 def ablations(study: Study, convmae: Path, beside: list[str]) -> None:
-    encoder = {"model.encoder": str(convmae)}
+    encoder = {"model.encoder": str(convmae), "model.whiten_convmae": True}
     models = {label: ("aacp-tiny", encoder | values) for label, values in _ABLATIONS.items()}
     models |= {f"`{recipe}`": (recipe, {}) for recipe in beside}
     folds = list(study.folds())

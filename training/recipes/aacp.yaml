@@ -2,7 +2,6 @@ description: AACP, a scorer for each attribute. Set model.encoder to use your ow
 task: aacp
 model:
   encoder: google/siglip2-base-patch16-224
-  whiten_convmae: true
   components: 8
 train:
   epochs: 400
