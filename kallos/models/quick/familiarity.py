@@ -93,9 +93,9 @@ class Familiarity(nn.Module):
         for block, own in zip(blocks, self._split(axes.T), strict=True):
             along = np.sum((block @ own.T) ** 2, axis=1)
             squares += [along, np.sum(block**2, axis=1) - along]
-        return np.hstack(
-            [np.log1p(np.column_stack(squares).clip(min=0)), features[:, self.contrast]]
-        )
+        # The contrasts rise and fall together, so what tells is how much each reduction loses.
+        contrast = np.diff(features[:, self.contrast], prepend=0)
+        return np.hstack([np.log1p(np.column_stack(squares).clip(min=0)), contrast])
 
     def _split(self, values: np.ndarray) -> list[np.ndarray]:
         return np.split(values, np.cumsum(self.widths)[:-1], axis=1)
