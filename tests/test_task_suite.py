@@ -28,6 +28,7 @@ from training import checkpoint
 from training.events import Resumed
 from training.recipe import RECIPES
 
+FROM_RATINGS = [recipe for recipe in SCORERS if recipe != "zero-shot-tiny"]
 every_task = pytest.mark.parametrize("recipe", TINY_RECIPES)
 every_gradient_task = pytest.mark.parametrize("recipe", GRADIENT_RECIPES)
 
@@ -185,14 +186,14 @@ def test_one_worker_and_two_agree(short_run, on_two_workers, recipe, tmp_path):
     assert np.abs(by_two - by_one).max() < 0.02 * np.abs(by_one - untrained).max()
 
 
-@pytest.mark.parametrize("recipe", SCORERS)
+@pytest.mark.parametrize("recipe", FROM_RATINGS)
 def test_each_tiny_scorer_learns(zoo, recipe):
     task = bundle.load_task(zoo.bundle(recipe))
     # Three standard errors above chance. With one modality, the most possible is about 0.7.
     assert here.measure(task, zoo.data_for(recipe), "test")["srcc"] > 0.4
 
 
-@pytest.mark.parametrize("recipe", sorted(set(SCORERS) - {"zero-shot-tiny"}))
+@pytest.mark.parametrize("recipe", FROM_RATINGS)
 @pytest.mark.parametrize("target", [("mid",), ("low", "mid")], ids=["score", "named"])
 def test_each_scorer_takes_every_kind_of_target(toys, other_targets, recipe, target, tmp_path):
     dataset, image = other_targets(target)

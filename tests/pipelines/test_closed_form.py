@@ -12,14 +12,16 @@ from PIL import Image
 
 import kallos
 from cluster import registry
+from cluster.data.manifest import SPLITS
 from kallos import bundle
 from kallos.compute.optimisation import make_optimiser, optimise
 from kallos.data.rows import take
 from kallos.errors import Refusal
 from kallos.models.quick import linear
+from kallos.synthetic.photos import write_photos
 from pipelines.jobs.spoiled_copies import spoiled_wins
 from pipelines.workflow.pipeline_file import BUILT_IN
-from tests.support.local import Local, ingest, measure
+from tests.support.local import Local, ingest, measure, read_rows
 from tests.support.models import RANDOM_ENCODER, random_siglip
 from tests.support.pictures import tinted
 
@@ -138,6 +140,17 @@ def test_zero_shot_needs_no_ratings_and_gives_way_to_a_model_that_has_them(
         False,
     )
     assert "SRCC is" in train(table)["gate"]
+
+
+@pytest.mark.slow
+def test_prompts_that_name_the_defects_rank_drawn_photos_with_the_real_encoder(home, tmp_path):
+    dataset = ingest(write_photos(tmp_path / "photos", 64, seed=5), tmp_path / "set")
+    words = [("sharp", "blurry"), ("bright", "dark"), ("clean", "noisy"), ("colourful", "pale")]
+    prompts = [[f"a {word} picture" for word in pair] for pair in words]
+    task = Local.of("zero-shot", dataset, {"model.prompts": prompts, "model.image_size": 160}).task
+    evaluated = task.evaluate(read_rows(task, dataset.select(*SPLITS)))
+    # Three standard errors above chance.
+    assert task.metrics(evaluated)["srcc"] > 0.38
 
 
 @pytest.mark.parametrize(
