@@ -90,6 +90,14 @@ def plan_sweep(
     return planning.sweep(cluster, trials, workers, in_trial, trials_per_gpu)
 
 
+def decoding_cpus(workers: Workers) -> int | None:
+    """Each worker's share of the CPUs that the workers leave. Tasks beyond it would wait, and an
+    autoscaler would add nodes for them, with GPUs that nobody asked for."""
+    if embedded_cores():
+        return None
+    return max(1, observe().for_jobs("CPU") // workers.count - workers.cpus)
+
+
 def cpus_for_a_sweep(workers: int) -> int:
     """What the embedded Ray must declare."""
     return planning.MOST_LOCAL_CPU_TRIALS * (workers + 1) + 1

@@ -14,7 +14,7 @@ from ray import train
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Queue
 
-from cluster.capacity import Workers, is_on_loopback
+from cluster.capacity import Workers, decoding_cpus, is_on_loopback
 from cluster.data.row_reader import RowReader
 from cluster.data.selection import Selection
 from cluster.interruption import restoring_ctrl_c
@@ -44,7 +44,9 @@ def fit(
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
     if is_on_loopback():
         os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
-    work = Work(settings, reader, splits, workers.threads, is_worth_ray_data(splits))
+    work = Work(
+        settings, reader, splits, workers.threads, is_worth_ray_data(splits), decoding_cpus(workers)
+    )
     with _relay(on_event) as events:
         trainer = DataParallelTrainer(
             _run_worker,

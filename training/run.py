@@ -58,6 +58,7 @@ class Run:
 
     def run_loop_in_trial(self, workers: Workers, report: Callable[[Metrics], None]) -> Location:
         """`run_loop` in this process, which holds the one worker's resources."""
+        from cluster.capacity import decoding_cpus
         from training.sweeps import trial_worker
         from training.worker import Work, is_worth_ray_data
 
@@ -69,6 +70,7 @@ class Run:
             prepared.splits,
             workers.threads,
             decodes_on_ray=on_gpu and is_worth_ray_data(prepared.splits),
+            decoding_cpus=decoding_cpus(workers),
         )
         device, folder = "cuda" if on_gpu else "cpu", self.record.folder
         with self._watching(workers) as on_event:

@@ -35,6 +35,8 @@ class Work:
     threads: int
     # Whether Ray Data decodes. Otherwise the worker's own threads do.
     decodes_on_ray: bool
+    # The most CPUs that each worker's stream takes.
+    decoding_cpus: int | None = None
     cache_bytes: int | None = field(default_factory=environment.decoded_cache_bytes)
 
     def feed(self, rank: int = 0, workers: int = 1, workers_here: int = 1) -> Feed:
@@ -42,7 +44,7 @@ class Work:
         if self.decodes_on_ray:
             from training.streams import decode_on_ray
 
-            decode = functools.partial(decode_on_ray, self.reader, workers)
+            decode = functools.partial(decode_on_ray, self.reader, workers, self.decoding_cpus)
         room = self.cache_bytes
         if room is None:
             room = psutil.virtual_memory().available // 2
