@@ -112,7 +112,7 @@ class Api:
         async with self._admitted(name, "score", request) as (model, release, upload):
             check_rater(release.description, rater)
             row = await _on(self.decoders, _row, release, upload.image, upload.comments, rater)
-            reply = await model.ask("score", release.source, row)
+            reply = await model.score(release, row)
         self.observer.scored(reply)
         return reply
 

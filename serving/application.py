@@ -16,6 +16,7 @@ from cluster.storage import Location
 from kallos.errors import Refusal
 from serving.access import digest_of
 from serving.api import DECODING_THREADS, Api
+from serving.autoscaling import replicas_for_the_load
 from serving.listener import Address, Listener
 from serving.models import ServedModel
 from serving.options import ServeOptions
@@ -31,14 +32,6 @@ _MOST_LOCAL_INGRESSES = 4
 _ONE_EVENT_LOOP = {
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
     "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
-}
-# On one machine, pixels go straight to a replica by gRPC, which costs less than an actor's call.
-# A cluster keeps actors' calls, which fail as soon as Ray knows that a node is lost.
-_BY_GRPC = {
-    "RAY_SERVE_USE_GRPC_BY_DEFAULT": "1",
-    "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(2**30),
-    # gRPC would otherwise send even these calls to the user's `http_proxy`.
-    "no_grpc_proxy": "127.0.0.1",
 }
 
 
@@ -84,9 +77,7 @@ def build(arguments: dict[str, Any]) -> serve.Application:
 def bind(options: ServeOptions, address: Address | None = None) -> serve.Application:
     """With an address, the ingresses listen there themselves, and not behind Serve's proxy."""
     slots = resolve_slots(options)
-    runtime_env = {
-        "env_vars": environment.for_workers() | _ONE_EVENT_LOOP | (_BY_GRPC if address else {})
-    }
+    runtime_env = {"env_vars": environment.for_workers() | _ONE_EVENT_LOOP}
     each = replica_resources(options, cluster := capacity.observe())
     replica = {"num_cpus": each["CPU"], "num_gpus": each["GPU"]}
     threads = capacity.embedded_cores() or max(1, int(each["CPU"]))
@@ -111,6 +102,7 @@ def bind(options: ServeOptions, address: Address | None = None) -> serve.Applica
                     "min_replicas": options.min_replicas,
                     "max_replicas": options.max_replicas,
                     "target_ongoing_requests": options.batch_size,
+                    "policy": {"policy_function": replicas_for_the_load},
                 },
                 logging_config=quiet,
             ).bind(slot, options, threads, has_gpu_share=each["GPU"] > 0),

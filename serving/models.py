@@ -1,6 +1,7 @@
 """The ingress's side of each model: which version takes traffic, and how the next one gets to."""
 
 import asyncio
+import functools
 import logging
 from typing import Any
 
@@ -10,7 +11,11 @@ from ray.serve.exceptions import DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
 from cluster import registry
+from kallos.data.rows import Row
+from kallos.errors import or_raise
+from kallos.tasks.predictions import Prediction
 from serving.release import Release, Slot, Source
+from serving.shared_calls import SharedCalls
 
 _SECONDS_BEFORE_RETRYING_A_VERSION = 120
 _log = logging.getLogger("ray.serve")
@@ -23,9 +28,15 @@ class ServedModel:
         self.slot = slot
         self.replicas = replicas
         self.rollout_error: str | None = None
+        self._scores: SharedCalls[tuple[Source, Row], Prediction | Exception] = SharedCalls(
+            functools.partial(self.ask, "score")
+        )
 
     async def start(self) -> None:
         self.release = await self.replicas.load.remote(self.slot.current())
+
+    async def score(self, release: Release, row: Row) -> Prediction:
+        return or_raise(await self._scores.ask((release.source, row), release.rows_a_pass))
 
     async def ask(self, method: str, *arguments: Any) -> Any:
         response = getattr(self.replicas, method).remote(*arguments)

@@ -19,7 +19,7 @@ class Release:
     preprocessing: Preprocessing
     # As `GET /v1/models` lists it.
     description: Description
-    # How many images of score-many go to a replica at a time.
+    # The most images that go to a replica in one call.
     rows_a_pass: int
 
 

@@ -13,8 +13,8 @@ from ray.serve import metrics
 
 import kallos
 from kallos.data.rows import Row
-from kallos.errors import or_raise
 from kallos.tasks.predictions import Prediction
+from serving.autoscaling import SHARING_A_CALL
 from serving.options import ServeOptions
 from serving.release import Release, Slot, Source, folder_of
 
@@ -40,6 +40,7 @@ class ModelReplica:
         self.long_computer = ThreadPoolExecutor(1, initializer=_use_threads, initargs=(threads,))
         # One batch of score-many is at `computer` at a time, so single scores get in between.
         self.turn_of_many = asyncio.Lock()
+        self.sharing_a_call = 0
         self.batch_sizes = metrics.Histogram(
             "kallos_batch_size",
             "Images scored by one pass of a model",
@@ -64,8 +65,17 @@ class ModelReplica:
 
         await asyncio.to_thread(check_device, self.device)
 
-    async def score(self, source: Source, row: Row) -> Prediction:
-        return or_raise(await self._score_batch((await self._predictor(source), row)))
+    async def record_autoscaling_stats(self) -> dict[str, int]:
+        """Serve calls this, for `replicas_for_the_load`."""
+        return {SHARING_A_CALL: self.sharing_a_call}
+
+    async def score(self, requests: list[tuple[Source, Row]]) -> list[Prediction | Exception]:
+        ready = [(await self._predictor(source), row) for source, row in requests]
+        self.sharing_a_call += len(ready) - 1
+        try:
+            return await asyncio.gather(*map(self._score_batch, ready))
+        finally:
+            self.sharing_a_call -= len(ready) - 1
 
     async def score_many(
         self, source: Source, rows: list[Row | Exception]
