@@ -60,10 +60,10 @@ def use_threads(threads: int) -> None:
 
 
 @contextlib.contextmanager
-def a_quarter_of_the_threads() -> Iterator[None]:
+def limited_threads(few: int) -> Iterator[None]:
     """For torch and NumPy, whose idle threads spin, and so take the cores from other work."""
     every = torch.get_num_threads()
-    torch.set_num_threads(few := max(1, every // 4))
+    torch.set_num_threads(few)
     try:
         with _thread_pools().limit(limits=few, user_api="blas"):
             yield

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from kallos.compute import precision
-from kallos.compute.devices import a_quarter_of_the_threads, place
+from kallos.compute.devices import limited_threads, place
 from kallos.compute.onnx_runtime import Exportable, Graph, exportable_encoders
 from kallos.data.rows import Row, Rows, stack, unstack
 from kallos.errors import ModelFailure, Refusal
@@ -80,8 +80,8 @@ class Inference:
         """`compute`'s result for each row, or that row's own error. An error given is kept."""
         usable = [row for row in rows if not isinstance(row, Exception)]
         results: list[T | Exception] = []
-        is_bulk = len(usable) >= _FEWEST_ROWS_IN_BULK and self.task.device.type == "cpu"
-        with a_quarter_of_the_threads() if is_bulk and self._is_light else contextlib.nullcontext():
+        threads = self._threads_in_bulk() if len(usable) >= _FEWEST_ROWS_IN_BULK else None
+        with limited_threads(threads) if threads else contextlib.nullcontext():
             while batch := usable[len(results) : len(results) + self.batch_size]:
                 results += self._isolating_failures(compute, batch)
         rest = iter(results)
@@ -109,6 +109,12 @@ class Inference:
         for column in self.task.precomputed if self.task.device.type == "cpu" else ():
             with contextlib.suppress(ExportFailed):
                 export_encoders(column.network)
+
+    def _threads_in_bulk(self) -> int | None:
+        """Where decoding fills the cores, a head's small products would wait for each thread."""
+        if self.task.device.type != "cpu":
+            return 1
+        return max(1, torch.get_num_threads() // 4) if self._is_light else None
 
     @cached_property
     def _is_light(self) -> bool:
