@@ -4,12 +4,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 
-from kallos.data.rows import Rows
+from kallos.data.rows import Rows, joined
 from kallos.models.quick.kernel import Kernel, Variances
 
 # As a share of the largest. A direction with less is rounding error.
 _LEAST_VARIANCE = 1e-7
+# Each batch is added to large sums on one thread, at a cost that its rows do not change.
+_SHARDS_A_BATCH = 6
 
 
 @dataclass(frozen=True)
@@ -28,10 +31,12 @@ class Design:
 
     def batches(self) -> Iterable[tuple[slice, np.ndarray]]:
         """Which rows each batch has, and their standardised features."""
+        if self.is_held_whole:
+            yield slice(0, len(self.fold)), self.kernel.x
+            return
         start = 0
-        for x in (
-            [self.kernel.x] if self.is_held_whole else map(self.kernel.standardised, self.read())
-        ):
+        shards = ([self.kernel.standardised(shard)] for shard in self.read())
+        for x in map(np.concatenate, joined(shards, _SHARDS_A_BATCH)):
             yield slice(start, start := start + len(x)), x
 
     def principal_axes(self, variances: Variances) -> np.ndarray:
@@ -48,11 +53,13 @@ class Design:
         axes = sample.T @ (vectors[:, kept] / np.sqrt(values[kept])).astype(np.float32)
         if not self.is_held_whole:
             # One step of subspace iteration turns the sample's axes towards those of all the rows.
+            axes *= weighting[:, None]
             turned = np.zeros_like(axes)
             for _, x in self.batches():
-                weighted = x * weighting
-                turned += weighted.T @ (weighted @ axes)
-            axes = np.linalg.qr(turned[:, ::-1])[0][:, ::-1]
+                turned += x.T @ (x @ axes)
+            turned *= weighting[:, None]
+            # NumPy's would work in double precision.
+            axes = scipy.linalg.qr(turned[:, ::-1], mode="economic")[0][:, ::-1]
         return weighting[:, None] * axes
 
     def components(self, most: int) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ than odd ones of the same kind, but their profiles have another shape. So the te
 Mahalanobis distance. N rows, D features, P entries of a profile.
 """
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -35,9 +36,11 @@ class Familiarity(nn.Module):
     def __init__(self, blocks: Sequence[np.ndarray], contrast: np.ndarray) -> None:
         """Both are positions in the column of features."""
         super().__init__()
-        self.widths = [len(block) for block in blocks]
         self.positions, self.contrast = np.concatenate(blocks), contrast
-        features, entries = sum(self.widths), 2 * len(blocks) + len(contrast)
+        ends = itertools.accumulate(map(len, blocks), initial=0)
+        # Each block's part of `positions`, and of the buffers.
+        self.blocks = [slice(*pair) for pair in itertools.pairwise(ends)]
+        features, entries = len(self.positions), 2 * len(blocks) + len(contrast)
         self.register_buffer("centre", torch.zeros(features))
         self.register_buffer("scale", torch.ones(features))
         self.register_buffer("axes", torch.zeros(features, _AXES))
@@ -77,9 +80,10 @@ class Familiarity(nn.Module):
 
     def _space(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The centre [D], the scale [D], and each block's axes [D, _AXES]."""
-        centre = (x := features[:, self.positions]).mean(axis=0)
+        centre = (x := features.take(self.positions, axis=1)).mean(axis=0)
         scales, axes = [], []
-        for block in self._split(x - centre):
+        for own in self.blocks:
+            block = x[:, own] - centre[own]
             variance = np.mean(block**2, axis=0)
             scales.append((variance + _VARIANCE_FLOOR * variance.mean() + _TINY) ** -0.5)
             axes.append(_main_axes(block * scales[-1]))
@@ -88,17 +92,15 @@ class Familiarity(nn.Module):
     def _profiles(
         self, features: np.ndarray, centre: np.ndarray, scale: np.ndarray, axes: np.ndarray
     ) -> np.ndarray:
-        blocks = self._split((features[:, self.positions] - centre) * scale)
         squares = []
-        for block, own in zip(blocks, self._split(axes.T), strict=True):
-            along = np.sum((block @ own.T) ** 2, axis=1)
-            squares += [along, np.sum(block**2, axis=1) - along]
+        # A block at a time stays in the CPU's cache.
+        for own in self.blocks:
+            block = (features.take(self.positions[own], axis=1) - centre[own]) * scale[own]
+            along = np.sum((block @ axes[own]) ** 2, axis=1)
+            squares += [along, np.vecdot(block, block) - along]
         # The contrasts rise and fall together, so what tells is how much each reduction loses.
         contrast = np.diff(features[:, self.contrast], prepend=0)
         return np.hstack([np.log1p(np.column_stack(squares).clip(min=0)), contrast])
-
-    def _split(self, values: np.ndarray) -> list[np.ndarray]:
-        return np.split(values, np.cumsum(self.widths)[:-1], axis=1)
 
 
 def _main_axes(x: np.ndarray) -> np.ndarray:
