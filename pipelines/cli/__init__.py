@@ -15,6 +15,7 @@ from cluster import environment
 from pipelines.cli import data, evaluate, predict, rate, registry, serve, train
 from pipelines.cli.guard import guarded
 
+_COLLECTIONS_BETWEEN_FULL_ONES = 100
 COMMANDS = (
     serve.demo,
     rate.rate,
@@ -41,7 +42,9 @@ COMMANDS = (
 
 def main(arguments: Sequence[str] | None = None) -> None:
     environment.keep_libraries_private()
-    # Python would spend seconds at its exit, collecting the objects of torch and the rest.
+    # Python would spend seconds searching the objects of torch and the rest for garbage: again
+    # and again while they load, and once more at its exit.
+    gc.set_threshold(*gc.get_threshold()[:2], _COLLECTIONS_BETWEEN_FULL_ONES)
     atexit.register(gc.freeze)
     application()(arguments, prog_name="kallos")
 
