@@ -35,14 +35,15 @@ def deploy(options: ServeOptions, host: str, port: int) -> str:
     _wait_for_room(options, new_models=len(set(names) - set(served)))
     say(f"Loading {', '.join(models)}")
     listens = capacity.embedded_cores() is not None
-    if listens and not served:
+    if served:
+        host, port = ray_internals.serve_address()
+    elif listens:
         check_port_is_free(host, port)
-    proxies = ProxyLocation.Disabled if listens else None
-    serve.start(proxy_location=proxies, http_options={"host": host, "port": port})
-    host, port = ray_internals.serve_address()
-    check_host(host)
-    # The ingresses share their port, so it is held against another server while they start.
-    with listener.shared_socket(host, port) if listens else contextlib.nullcontext():
+    with _holding(host, port):
+        proxies = ProxyLocation.Disabled if listens else None
+        serve.start(proxy_location=proxies, http_options={"host": host, "port": port})
+        host, port = ray_internals.serve_address()
+        check_host(host)
         built = application.bind(options, (host, port) if listens else None)
         try:
             serve.run(built, name=APPLICATION)
@@ -60,7 +61,9 @@ def serving(options: ServeOptions, host: str, port: int) -> Iterator[str]:
     check_address(host, port)
     for model in options.models:
         registry.bundle_of(model)
-    with ray_session():
+    with contextlib.ExitStack() as session:
+        with _holding(host, port):
+            session.enter_context(ray_session())
         if APPLICATION in serve.status().applications:
             raise Refusal(
                 "This cluster already serves Kallos models, which would stop when this command "
@@ -69,7 +72,8 @@ def serving(options: ServeOptions, host: str, port: int) -> Iterator[str]:
         try:
             yield deploy(options, host, port)
         finally:
-            serve.delete(APPLICATION)
+            if APPLICATION in serve.status().applications:
+                serve.delete(APPLICATION)
             if not serve.status().applications:
                 serve.shutdown()
 
@@ -99,6 +103,13 @@ def free_port(preferred: int = 0) -> int:
             return listener.getsockname()[1]
     except OSError:
         return free_port()
+
+
+def _holding(host: str, port: int) -> contextlib.AbstractContextManager[object]:
+    """Keeps the port for the ingresses, from Ray's own processes and from another server."""
+    if environment.ray_address():
+        return contextlib.nullcontext()
+    return listener.shared_socket(host, port)
 
 
 def _wait_for_room(options: ServeOptions, new_models: int) -> None:
