@@ -54,6 +54,8 @@ def _run_cases(scratch: Path) -> None:
         "score": batch_scoring.through_the_command,
         "score-many": batch_scoring.from_python,
         "epochs": whole_runs.whole_epochs,
+        "mmmb-epochs": whole_runs.mmmb_epochs,
+        "quick-run": whole_runs.quick_from_a_data_set,
         "trials": whole_runs.short_trials,
         "http": over_http.through_http,
     }

@@ -50,13 +50,17 @@ def _by_pool(files: list[Path]) -> Iterator[list[float]]:
 
 
 def _by_loader(files: list[Path]) -> Iterator[list[float]]:
+    # The mean stands in for a linear head, which costs as little.
+    return (features.mean(dim=1).tolist() for features in siglip_features(files))
+
+
+def siglip_features(files: list[Path]) -> Iterator[Tensor]:
     """A DataLoader that feeds SigLIP, in fp16 on a GPU."""
     from transformers import SiglipVisionModel
 
     on_gpu = torch.cuda.is_available()
     device, dtype = ("cuda", torch.float16) if on_gpu else ("cpu", torch.float32)
     encoder = SiglipVisionModel.from_pretrained(_SIGLIP, dtype=dtype).to(device)
-    head = nn.Linear(768, 1, device=device, dtype=dtype)
     loader = torch.utils.data.DataLoader(
         files,  # type: ignore[arg-type, var-annotated]
         256 if on_gpu else 16,
@@ -68,7 +72,7 @@ def _by_loader(files: list[Path]) -> Iterator[list[float]]:
     with torch.inference_mode():
         for batch in loader:
             pixels = batch.to(device, non_blocking=True).to(dtype) / 127.5 - 1
-            yield head(encoder(pixels).pooler_output).flatten().tolist()
+            yield encoder(pixels).pooler_output
 
 
 def _batches(files: list[Path], size: int) -> list[list[Path]]:

@@ -1,6 +1,10 @@
-"""Training and sweeps through the commands, with a model so small that the rest shows."""
+"""Training and sweeps through the commands. Most use a model so small that the rest shows."""
 
+import functools
+import itertools
+import json
 import os
+import statistics
 import subprocess
 import sys
 import time
@@ -12,15 +16,22 @@ import torch
 import yaml
 
 from benchmarks.materials import Materials
-from benchmarks.timing import Figure
+from benchmarks.timing import Figure, seconds
 from cluster import registry, tracking
 from cluster.data.dataset import DataSet
 from cluster.executor import Executor
+from kallos.compute.devices import default_device
+from kallos.compute.micro_batches import fitted_to_gpu
+from kallos.compute.optimisation import make_optimiser, optimise, ready_for_training
 from pipelines.ingest.job import Source, open_data
+from training.preparation import Prepared
+from training.stages import Training
+from training.worker import Work
 
 _ENCODER, _SIZE = "mobilenetv4_conv_small.e2400_r224_in1k", 64
 _SETTINGS = {"model.encoder": f"timm/{_ENCODER}", "model.image_size": _SIZE}
 _RATES = [number / 4000 for number in range(1, 9)]
+_WARM_UP_STEPS, _TIMED_STEPS = 5, 40
 
 
 @dataclass(frozen=True)
@@ -75,15 +86,58 @@ def whole_epochs(materials: Materials) -> Iterator[Figure]:
         case = f"Later epochs of a small `nima`, with the rows {how}, against a DataLoader loop"
         yield Figure(case, f"{theirs:,.0f} rows/s", f"{ours:,.0f} rows/s", ours / theirs, 0.8)
 
-    steps = tracking.client().get_metric_history(registry.resolve("kept").run_id, "step/loss")
     yield _in_seconds(
         "From the command's start to its first step",
         plain.when("First step")[0] - plain.start,
-        min(step.timestamp for step in steps) / 1000 - kept.start,
+        _first_step_of("kept") - kept.start,
     )
     yield _in_seconds(
         "From its last epoch to its end, with the plots, export, registration and gate",
         *(run.end - run.when("Epoch ")[-1] for run in (plain, kept)),
+    )
+
+
+def mmmb_epochs(materials: Materials) -> Iterator[Figure]:
+    """Without a GPU it is the tiny twin, and has no target."""
+    on_gpu = torch.cuda.is_available()
+    recipe, photos, target = ("mmmb", 24_000, 0.85) if on_gpu else ("mmmb-tiny", 2_400, None)
+    dataset = _ingested(_with_comments(materials.jpegs(photos), materials.comments))
+    _, prepared = materials.prepared(recipe, dataset)
+    options = ["--data", str(dataset.location), "--name", "fused", "--set=train.epochs=3"]
+    run = _Timeline.of("pipelines", "train", recipe, *options, "--workers=1")
+    theirs, ours = _bare_rate(prepared), len(prepared.splits["train"]) / run.an_epoch
+    case = f"Later epochs of `{recipe}`, against the bare step"
+    yield Figure(case, f"{theirs:,.0f} rows/s", f"{ours:,.0f} rows/s", ours / theirs, target)
+    case = "From that command's start to its first step, against one of its epochs"
+    yield _in_seconds(case, run.an_epoch, _first_step_of("fused") - run.start)
+
+
+def _bare_rate(prepared: Prepared) -> float:
+    """Rows a second, on batches that are decoded already."""
+    task, settings = prepared.task, prepared.recipe.train
+    reader = Training.fit(prepared, Executor()).reader
+    with Work(settings, reader, prepared.splits, 1, decodes_on_ray=False).feed() as feed:
+        batches = list(itertools.islice(feed.train_batches(0), _WARM_UP_STEPS + _TIMED_STEPS))
+    ready_for_training(task.train(), settings, torch.device(default_device()))
+    settings = fitted_to_gpu(task, settings, batches[0])
+    # A step returns its loss as a number, so it never runs far ahead of a GPU.
+    step = functools.partial(optimise, task, task, make_optimiser(task, settings))
+    times = [seconds(functools.partial(step, rows, settings, 1e-6)) for rows in batches]
+    return settings.batch_size / statistics.mean(times[_WARM_UP_STEPS:])
+
+
+def quick_from_a_data_set(materials: Materials) -> Iterator[Figure]:
+    dataset = _ingested(table := materials.jpegs(24_000 if torch.cuda.is_available() else 240))
+    rows = dataset.manifest.splits["train"] + dataset.manifest.splits["val"]
+    # Neither side's time includes downloading the encoder.
+    materials.prepared("quick", dataset)
+    storage = str(materials.scratch / "no-features")
+    options = ["--data", dataset.location, "--name", "fitted"]
+    ours = _Timeline.of("pipelines", "train", "quick", *options, KALLOS_STORAGE=storage)
+    plain = _Timeline.of("benchmarks.plain_fitting", table, rows, materials.scratch / "ridge.pt")
+    yield _in_seconds(
+        f"`quick` from {rows:,} rows to a registered version, against a DataLoader and ridge",
+        *(run.end - run.start for run in (plain, ours)),
     )
 
 
@@ -106,10 +160,29 @@ def short_trials(materials: Materials) -> Iterator[Figure]:
 
 def _rated(materials: Materials, photos: int) -> tuple[Path, DataSet]:
     """Neither side's time includes ingesting the photos or downloading the encoder."""
-    with Executor() as executor:
-        dataset = open_data(Source(str(table := materials.jpegs(photos))), executor)
+    dataset = _ingested(table := materials.jpegs(photos))
     materials.prepared("nima", dataset, **_SETTINGS)
     return table, dataset
+
+
+def _ingested(table: Path) -> DataSet:
+    with Executor() as executor:
+        return open_data(Source(str(table)), executor)
+
+
+def _with_comments(table: Path, comments: list[list[str]]) -> Path:
+    rows = (line.split(",") for line in table.read_text().splitlines()[1:])
+    lines = (
+        json.dumps({"image": image, "score": float(score), "comments": said})
+        for (image, score), said in zip(rows, itertools.cycle(comments))
+    )
+    (commented := table.with_suffix(".jsonl")).write_text("\n".join(lines))
+    return commented
+
+
+def _first_step_of(model: str) -> float:
+    steps = tracking.client().get_metric_history(registry.resolve(model).run_id, "step/loss")
+    return min(step.timestamp for step in steps) / 1000
 
 
 def _plain(materials: Materials, table: Path, dataset: DataSet, *more: object) -> _Timeline:
