@@ -2,22 +2,16 @@ import argparse
 import os
 import platform
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from cluster import environment
+from benchmarks.scratch import scratch_home
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory(prefix="kallos-bench-") as scratch:
-        # Nothing is read from the user's own store, or left in it.
-        for name in ("KALLOS_STORAGE", "KALLOS_API_KEY", "MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
-            os.environ.pop(name, None)
-        os.environ["KALLOS_HOME"] = scratch
-        environment.keep_libraries_private()
-        _run_cases(Path(scratch))
+    with scratch_home() as scratch:
+        _run_cases(scratch)
 
 
 def _run_cases(scratch: Path) -> None:

@@ -9,7 +9,6 @@ measured on that encoder by five folds, which are the same in every run.
 
 import argparse
 import csv
-import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from cluster import environment
+from benchmarks.scratch import scratch_home
 from cluster.data.dataset import DataSet
 from kallos.compute.devices import place
 from kallos.config import parse_assignments
@@ -184,12 +183,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     given = parser.parse_args()
-    environment.keep_libraries_private()
-    with tempfile.TemporaryDirectory(prefix="kallos-bench-") as scratch:
-        for name in ("KALLOS_STORAGE", "MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
-            os.environ.pop(name, None)
-        os.environ.update(KALLOS_HOME=scratch)
-        study = Study(given.table, Path(scratch), given.seed)
+    with scratch_home() as scratch:
+        study = Study(given.table, scratch, given.seed)
         convmae = pretrain(study, parse_assignments(given.set))
         if not given.probe_only:
             ablations(study, convmae, given.beside)

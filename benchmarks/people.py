@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cluster import environment
+from benchmarks.scratch import scratch_home
 from cluster.data.dataset import DataSet
 from cluster.data.manifest import SPLITS
 from cluster.executor import Executor
@@ -179,5 +179,5 @@ if __name__ == "__main__":
     parser.add_argument("study", choices=studies)
     parser.add_argument("tables", nargs="+", type=Path)
     given = parser.parse_args()
-    environment.keep_libraries_private()
-    studies[given.study](*given.tables)
+    with scratch_home():
+        studies[given.study](*given.tables)

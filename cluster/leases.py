@@ -27,6 +27,12 @@ def hold(name: str) -> None:
     _lease_in(environment.storage()).add(name)
 
 
+def release() -> None:
+    """Give up all that this process holds, so that nothing is written while storage is deleted."""
+    _lease_in(environment.storage()).end()
+    _lease_in.cache_clear()
+
+
 def held_by_others() -> set[str]:
     names: set[str] = set()
     for file in (environment.storage() / "leases").files():
@@ -56,14 +62,14 @@ class _Lease:
         self.changed, self.has_ended = threading.Event(), False
         self.thread = threading.Thread(target=self._renew_until_the_end, daemon=True)
         self.thread.start()
-        atexit.register(self._end)
+        atexit.register(self.end)
 
     def add(self, name: str) -> None:
         if name not in self.names:
             self.names |= {name}
             self.changed.set()
 
-    def _end(self) -> None:
+    def end(self) -> None:
         self.has_ended = True
         self.changed.set()
         self.thread.join(timeout=2)
