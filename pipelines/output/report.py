@@ -70,8 +70,14 @@ def _galleries(evaluated: Rows, selection: Selection) -> dict[str, list[dict[str
     true = np.ma.masked_invalid(evaluated["scores"])
     predicted = np.ma.masked_array(evaluated["predicted_scores"], true.mask)
     score, miss = predicted.mean(axis=1), np.abs(predicted - true).mean(axis=1)
-    orders = {"Scored best": -score, "Scored worst": score, "Largest misses": -miss}
-    chosen = {title: key.argsort()[: min(_EXAMPLES, key.count())] for title, key in orders.items()}
+    ranked, misses = score.argsort()[: score.count()], (-miss).argsort()[: miss.count()]
+    # Half at most, so that no picture is among both the best and the worst.
+    each = min(_EXAMPLES, len(ranked) // 2)
+    chosen = {
+        "Scored best": ranked[::-1][:each],
+        "Scored worst": ranked[:each],
+        "Largest misses": misses[:_EXAMPLES],
+    }
     at = evaluated["position"]
     shown = _look_up(selection, set(at[np.concatenate(list(chosen.values()))].tolist()))
     return {

@@ -89,7 +89,8 @@ def test_the_report_is_one_file_in_which_users_text_stays_text(zoo, tmp_path):
     parser.handle_data = texts.append
     parser.feed(page)
     sources = [attributes["src"] for tag, attributes in tags if tag == "img"]
-    assert len(sources) == 3 + 3 * 8
+    best, worst, misses = sources[3:7], sources[7:11], sources[11:]
+    assert (len({*best, *worst}), len(misses)) == (8, 8)
     assert all(source.startswith("data:image/") for source in sources)
     assert not {"script", "link"} & {tag for tag, _ in tags}
     assert MARKUP in texts
