@@ -28,7 +28,7 @@ def hold(name: str) -> None:
 
 
 def release() -> None:
-    """Give up all that this process holds, so that nothing is written while storage is deleted."""
+    """End this process's lease, so that nothing is written to storage while it is deleted."""
     _lease_in(environment.storage()).end()
     _lease_in.cache_clear()
 
